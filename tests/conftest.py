@@ -9,6 +9,7 @@ import silo
 from silo.local_s3 import BUCKET, local_s3, use_dummy_credentials
 
 use_dummy_credentials()
+os.environ["LANGSMITH_TRACING_V2"] = "false"  # Or LangChain could upload the tests' calls.
 pytest.register_assert_rewrite("tests.model")
 
 RAM = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None

@@ -1,0 +1,1 @@
+"""Silo behind other libraries' interfaces. Each module needs the library that it is named for."""
