@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from silo.quality.advise import advise
     from silo.quality.evaluate import Evaluation, evaluate
     from silo.search.results import Document, Hit, Match, SearchResult, Stats
+    from silo.text.highlights import Highlight
 
 __all__ = [
     "Advice",
@@ -29,6 +30,7 @@ __all__ = [
     "Database",
     "Document",
     "Evaluation",
+    "Highlight",
     "Hit",
     "ImportReport",
     "InvalidInputError",
@@ -49,6 +51,7 @@ _HOMES = {
     "Collection": "client.collection",
     "Database": "client.database",
     "connect": "client.database",
+    "Highlight": "text.highlights",
     "Advice": "quality.advice",
     "advise": "quality.advise",
     "Evaluation": "quality.evaluate",

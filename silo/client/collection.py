@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from silo import limits
 from silo.catalog.catalog import Catalog
 from silo.catalog.snapshot import Snapshot
-from silo.client import asynchronous, lookups
+from silo.client import lookups
 from silo.client.connection import Connection
-from silo.errors import InvalidInputError
+from silo.client.texts import documents, encoded_queries, encoder_of, question
+from silo.errors import InvalidInputError, NotFoundError
 from silo.format.batch import prepare
-from silo.inputs.attributes import check_attributes
+from silo.inputs.attributes import TEXT, check_attributes
 from silo.inputs.ids import check_ids
 from silo.inputs.vectors import query_list
 from silo.meter import Meter
 from silo.search.coordinator import Coordinator, Options
 from silo.search.results import Document, Match, SearchResult
+from silo.text.highlights import Highlight, highlights
 from silo.write import lifecycle, vacuum, writer
 from silo.write.vacuum import Report
 
@@ -41,6 +43,11 @@ class Collection:
     def __repr__(self) -> str:
         return f"Collection({self.name!r})"
 
+    @property
+    def model(self) -> str | None:
+        """The name of the model that encodes this collection's text, if it has one."""
+        return self._read(lambda at, _: at.manifest.model)
+
     def _read(self, work: Callable[[Snapshot, Meter], T]) -> T:
         connection, meter = self._connection, Meter()
         return connection.catalog(self.name).reading(
@@ -59,6 +66,13 @@ class Collection:
         catalog, threads = self._connection.catalog(self.name), self._connection.threads
         incoming = partial(prepare, ids, vectors, attributes, threads=threads)
         self._written(catalog, writer.upsert(catalog, incoming, threads, Meter()))
+
+    def upsert_texts(self, ids: Any, texts: Any, attributes: Any = None) -> None:
+        """`upsert`, with the model's vectors of each text, which is kept as the attribute "text".
+
+        A text that is too long for the model is encoded in windows, all under its one id.
+        """
+        self.upsert(*documents(self._connection.catalog(self.name), ids, texts, attributes))
 
     def import_files(
         self,
@@ -109,6 +123,7 @@ class Collection:
     def _search(self, queries: list[Any], options: Options) -> list[SearchResult]:
         connection = self._connection
         catalog = connection.catalog(self.name)
+        queries = encoded_queries(catalog, connection.staleness, queries)
         return Coordinator(catalog, connection.workers, connection.staleness).search(
             queries, options
         )
@@ -126,7 +141,7 @@ class Collection:
         group_by: str | None = None,
         timeout: float | None = None,
     ) -> SearchResult:
-        """The k documents with the highest MaxSim for a (tokens, dim) or (dim,) query.
+        """The k documents with the highest MaxSim for a (tokens, dim) or (dim,) query, or a text.
 
         `exact` skips the candidate index. `rescore` is how many candidates the int8 copy
         re-ranks: 0 for none, None to follow the scores. `effort` above 1 trades speed for recall.
@@ -154,6 +169,8 @@ class Collection:
 
     async def asearch(self, query: Any, k: int = 10, **options: Any) -> SearchResult:
         """`search`, without blocking the event loop."""
+        from silo.client import asynchronous  # asyncio is slow to import.
+
         timeout = options.pop("timeout", None)
         return await asynchronous.run(
             lambda left: self.search(query, k, timeout=left, **options), timeout
@@ -168,7 +185,20 @@ class Collection:
 
     def explain(self, query: Any, id: str | int) -> list[Match]:
         """For each query token, the document's best token. The similarities sum to the score."""
+        connection = self._connection
+        [query] = encoded_queries(connection.catalog(self.name), connection.staleness, [query])
         return self._read(lambda at, meter: lookups.explain(at, query, check_ids([id])[0], meter))
+
+    def highlight(self, query: str, id: str | int) -> list[Highlight]:
+        """For each token of a question, the characters of the document's "text" that suit it best.
+
+        Both are encoded again. A single-vector model matches whole windows, not tokens.
+        """
+        encoder = encoder_of(self._connection.catalog(self.name), self._connection.staleness)
+        if not (found := self.get([id])):
+            raise NotFoundError(f"There is no document {id!r}.")
+        text = found[0].attributes.get(TEXT)
+        return highlights(encoder, question(query), text) if isinstance(text, str) else []
 
     def get(self, ids: Any, *, select: Select = "*") -> list[Document]:
         """Documents in the order asked. Unknown ids are left out."""

@@ -2,6 +2,7 @@
 
 import builtins
 import os
+from pathlib import Path
 from typing import Self
 
 from silo import limits
@@ -9,12 +10,25 @@ from silo.cache.budgets import Budgets
 from silo.client.collection import Collection
 from silo.client.connection import Connection
 from silo.errors import ConflictError, CorruptDataError, InvalidInputError
+from silo.format.model import Manifest
 from silo.meter import Meter
 from silo.search.worker import Worker, Workers
 from silo.store import open_store
+from silo.text.encoder import encoder_for
+from silo.text.loading import stored_name
 from silo.threads import cores, spread
 from silo.write import lifecycle
 from silo.write.segments import default_shard_vectors
+
+
+def _check_settings(name: str, root: Manifest, **wanted: object) -> None:
+    """Raise if a collection differs from the settings that are not None."""
+    for setting, value in wanted.items():
+        if value is not None and (stored := getattr(root, setting)) != value:
+            raise InvalidInputError(
+                f"The collection {name!r} exists with {setting}={stored!r}, not {value!r}. "
+                "Use it as it is, or choose another name."
+            )
 
 
 class Database:
@@ -30,26 +44,35 @@ class Database:
     def create(
         self,
         name: str,
-        dim: int,
+        dim: int | None = None,
         *,
+        model: str | Path | None = None,
         rescore: bool = True,
         shard_vectors: int | None = None,
         exist_ok: bool = False,
     ) -> Collection:
-        """Make a collection. `rescore=False` stores sign bits alone, without the int8 copy."""
+        """Make a collection. `rescore=False` stores sign bits alone, without the int8 copy.
+
+        `model` is a sentence-transformers model, by hub name or folder, which then encodes the
+        collection's texts and questions, and sets `dim`.
+        """
         catalog = self._connection.catalog(limits.collection_name(name))
+        if model is not None:
+            model = stored_name(model)
+            found = encoder_for(model).dim
+            if dim is not None and limits.whole("dim", dim, 1, limits.DIM) != found:
+                raise InvalidInputError(f"{model} gives {found} dimensions. Leave dim out.")
+            dim = found
+        elif dim is None:
+            raise InvalidInputError("A collection needs dim for vectors, or model for text.")
         dim, rescore = limits.whole("dim", dim, 1, limits.DIM), limits.flag("rescore", rescore)
         shard_vectors = default_shard_vectors(dim) if shard_vectors is None else shard_vectors
         shard_vectors = limits.whole("shard_vectors", shard_vectors, 1, limits.INT64[-1])
         exist_ok = limits.flag("exist_ok", exist_ok)
-        root, made = lifecycle.create(catalog, dim, shard_vectors, rescore, Meter())
+        root, made = lifecycle.create(catalog, dim, shard_vectors, rescore, Meter(), model)
         if not made and not exist_ok:
             raise ConflictError(f"The collection {name!r} exists. Open it, or pass exist_ok=True.")
-        if (root.dim, root.rescore) != (dim, rescore):
-            raise InvalidInputError(
-                f"The collection {name!r} exists with dim={root.dim} and rescore={root.rescore}, "
-                f"not dim={dim} and rescore={rescore}. Open it, or choose another name."
-            )
+        _check_settings(name, root, model=model, dim=dim, rescore=rescore)
         return Collection(name, self._connection)
 
     def open(self, name: str) -> Collection:

@@ -32,6 +32,7 @@ _BATCH_BYTES, _BATCH_ROWS = 16 << 20, 65_536
 class Info(TypedDict):
     name: str
     dim: int
+    model: str | None
     documents: int
     vectors: int
     """Stored, so those of deleted documents count until they are compacted away."""
@@ -136,6 +137,7 @@ def info(snapshot: Snapshot, name: str, meter: Meter) -> Info:
     return Info(
         name=name,
         dim=root.dim,
+        model=root.model,
         documents=root.documents,
         vectors=sum(segment.tokens for segment in root.segments),
         deleted=sum(segment.dead for segment in root.segments),

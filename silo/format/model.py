@@ -183,6 +183,8 @@ class Manifest(Struct, frozen=True):
     leases: dict[str, int] = {}
     retired: Retired = Retired()
     dropped: bool = False
+    model: str | None = None
+    """What encodes the collection's text: a name on the Hugging Face hub, or a folder."""
 
     @property
     def documents(self) -> int:

@@ -19,6 +19,9 @@ Kind = Any
 Row = dict[str, Any]
 Schema = dict[str, Kind]
 
+TEXT = "text"
+"""The attribute that keeps a text which Silo encoded."""
+
 SCALARS: dict[type, str] = {
     type(None): "null",
     bool: "boolean",

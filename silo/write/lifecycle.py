@@ -22,15 +22,35 @@ _LONGEST_REST, _MOST_WAITING = 12, 32
 
 
 def create(
-    catalog: Catalog, dim: int, shard_vectors: int, rescore: bool, meter: Meter
+    catalog: Catalog,
+    dim: int,
+    shard_vectors: int,
+    rescore: bool,
+    meter: Meter,
+    model: str | None = None,
 ) -> tuple[Manifest, bool]:
     """The collection's root, and whether this call made it."""
-    root = Manifest(FORMAT, secrets.token_hex(6), dim, shard_vectors, rescore, now())
+    root = Manifest(FORMAT, secrets.token_hex(6), dim, shard_vectors, rescore, now(), model=model)
     commit = secrets.token_bytes(8)
     while (before := catalog.read(meter)) is None or before.manifest.dropped:
         if catalog.swap(before, root, commit, meter):
             return root, True
     return before.manifest, False
+
+
+def _tombstone(uid: str) -> Manifest:
+    return Manifest(FORMAT, uid, 1, 1, False, now(), dropped=True)
+
+
+def drop_unused(catalog: Catalog, meter: Meter) -> None:
+    """Drop a collection unless it has documents, or an import that is running or can resume."""
+
+    def change(snapshot: Snapshot) -> Manifest | None:
+        root = snapshot.manifest
+        return None if root.documents or root.leases else _tombstone(root.uid)
+
+    if catalog.commit(change, meter).manifest.dropped:
+        _sweep(catalog, meter)
 
 
 def _bury(catalog: Catalog, meter: Meter) -> str:
@@ -40,7 +60,7 @@ def _bury(catalog: Catalog, meter: Meter) -> str:
     def tombstone(snapshot: Snapshot) -> Manifest:
         nonlocal uid
         uid = snapshot.manifest.uid
-        return Manifest(FORMAT, uid, 1, 1, False, now(), dropped=True)
+        return _tombstone(uid)
 
     try:
         catalog.commit(tombstone, meter)

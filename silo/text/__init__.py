@@ -1,0 +1,1 @@
+"""Text in and out, through sentence-transformers. Only `loading` imports that, on first use."""
