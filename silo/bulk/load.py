@@ -29,9 +29,9 @@ from silo.write.writer import commit_members, without_keys
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Stage = Literal["checking", "writing"]
+Stage = Literal["checking", "encoding", "writing"]
 Progress = Callable[[Stage, int, int], object]
-"""Told the stage, and then how many of how many files are checked, or documents written."""
+"""Told the stage, and then how many of how many files are checked, or documents done."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,17 @@ class Import:
     def run(self) -> tuple[Snapshot, ImportReport]:
         inputs = digest([source.identity for source in self.sources], self.first_id)
         return persist(self.tools.catalog, lambda _: self._attempt(inputs), Meter())
+
+    def rehearse(self) -> list[int]:
+        """Raise what `run` would for a bad row, and write nothing. Returns each source's rows."""
+        start = self.tools.catalog.snapshot(Meter())
+        dim = start.manifest.dim
+        surveys = [survey.survey_of(one, dim, survey.NOTHING, self.tools) for one in self.sources]
+        contents = survey.Contents(self.sources, surveys, self.first_id or 0, dim)
+        if (additions := contents.additions(self.tools)).documents:
+            contents.check_unique(self.tools)
+            self._admitting(start, contents, additions)
+        return [len(one.tokens) for one in surveys]
 
     def _attempt(self, inputs: int) -> tuple[Snapshot, ImportReport]:
         catalog, meter = self.tools.catalog, Meter()
@@ -121,7 +132,8 @@ class Import:
             return None
         return InvalidInputError(
             "These rows have no ids, and numbering them from 0 could replace documents that "
-            "the collection has. Say where their numbers start, with first_id."
+            "the collection has. Say where their numbers start, with --first-id (first_id "
+            "in Python)."
         )
 
     def _admitting(

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -14,7 +15,7 @@ from silo.bulk.buckets import Buckets
 from silo.errors import ConflictError, InvalidInputError, NotFoundError, SiloError
 from silo.files.batch import Embeddings
 from silo.files.columns import Columns
-from silo.files.embeddings import holds_embeddings, local_files, read_embeddings
+from silo.files.embeddings import local_files, read_embeddings, to_read
 from silo.files.opening import open_local
 from silo.threads import spread
 
@@ -72,15 +73,15 @@ class File:
     def identity(self) -> tuple[str, ...]:
         return self.name, str(self.size), self.tag, repr(self.columns)
 
-    def read(self, buckets: Buckets, dim: int, skip: int, first_id: int) -> Iterator[Embeddings]:
-        def opener(name: str) -> IO[bytes]:
-            if _is_s3(name):
-                return buckets.open(name, self.size, self.endpoint_url)
-            return open_local(name)
+    def open(self, buckets: Buckets, name: str) -> IO[bytes]:
+        if _is_s3(name):
+            return buckets.open(name, self.size, self.endpoint_url)
+        return open_local(name)
 
+    def read(self, buckets: Buckets, dim: int, skip: int, first_id: int) -> Iterator[Embeddings]:
         return read_embeddings(
             self.name,
-            opener=opener,
+            opener=partial(self.open, buckets),
             id_column=self.columns.id,
             vector_column=self.columns.vector,
             dim=dim,
@@ -136,13 +137,14 @@ def find_files(
         named = uri.count("/") > 2 and not uri.endswith("/")
         if named and (entry := buckets.entry(uri, endpoint_url)):
             return [File(*entry, columns, endpoint_url)]
-        entries = sorted(buckets.entries(uri.removesuffix("/"), endpoint_url))
-        if not (entries := [e for e in entries if holds_embeddings(e.uri.rpartition("/")[2])]):
-            raise NotFoundError(f"{uri} is neither a file nor a folder of embedding files.")
-        return [File(*entry, columns, endpoint_url) for entry in entries]
+        entries = buckets.entries(uri.removesuffix("/"), endpoint_url)
+        inside = {entry.uri.rpartition("/")[2]: entry for entry in entries}
+        return [
+            File(*inside[name], columns, endpoint_url) for name in to_read(uri, inside, columns)
+        ]
 
     def find(name: str) -> list[File]:
-        return remote(name) if _is_s3(name) else list(map(local, local_files(name)))
+        return remote(name) if _is_s3(name) else list(map(local, local_files(name, columns)))
 
     files = [file for found in spread(find, _names(paths), 16) for file in found]
     name, count = Counter(file.name for file in files).most_common(1)[0]

@@ -26,13 +26,16 @@ class Budgets:
     def ram(self) -> int:
         return _machine_memory() // 4 // self.sharers if self.memory is None else self.memory
 
+    def folder(self) -> Path:
+        folder = Path(self.cache_dir).expanduser() if self.cache_dir else user_cache_path("silo")
+        return folder.absolute()
+
     def open(self, store: Store) -> Reader:
         memory = self.ram()
         # A folder is local already, unless the user says otherwise by asking for the tier.
         if self.disk == 0 or not (store.remote or self.cache_dir or self.disk):
             return Reader(store, memory, None)
-        folder = Path(self.cache_dir).expanduser() if self.cache_dir else user_cache_path("silo")
-        folder = folder.absolute()
+        folder = self.folder()
         return Reader(store, memory, Disk(folder, self.disk or _default_disk(folder)))
 
 

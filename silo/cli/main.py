@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import typer
 
-from silo.cli import advise, delete, demo, evaluate, info, upkeep, workers
+from silo.cli import advise, delete, demo, evaluate, info, load, search, upkeep, workers
 from silo.cli.output import complain
 from silo.errors import SiloError
 
@@ -19,6 +19,8 @@ app = typer.Typer(
 )
 
 app.command()(demo.demo)
+app.command("import")(load.load)
+app.command()(search.search)
 app.command()(info.info)
 app.command()(delete.delete)
 app.command()(upkeep.compact)

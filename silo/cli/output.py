@@ -1,6 +1,7 @@
 """Everything that commands print. Text passes through here, so it is never markup or escapes."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -76,11 +77,19 @@ def print_fields(fields: Mapping[str, object]) -> None:
     print_table(["", ""], fields.items())
 
 
+def quiet_models() -> None:
+    """Keep the bars and remarks of a model's libraries out of a command's output."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
 @contextmanager
 def progress(label: str, total: float | None = None) -> Iterator[Callable[..., None]]:
-    """A passing bar on standard error, if that is a terminal. Yields `show(done, total=None)`."""
+    """A passing bar on standard error, if that is a terminal. Yields `show(done, total, label)`."""
     if not sys.stderr.isatty():
-        yield lambda done, total=None: None
+        yield lambda *_: None
         return
     from rich import progress as bars
 
@@ -94,4 +103,6 @@ def progress(label: str, total: float | None = None) -> Iterator[Callable[..., N
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task(plain(label), total=total)
-        yield lambda done, total=None: bar.update(task, completed=done, total=total)
+        yield lambda done, total=None, label=label: bar.update(
+            task, completed=done, total=total, description=plain(label)
+        )

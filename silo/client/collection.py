@@ -1,6 +1,6 @@
 """A collection's public calls."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -80,6 +80,7 @@ class Collection:
         *,
         id_column: str | None = None,
         vector_column: str | None = None,
+        text_column: str | Sequence[str] | None = None,
         first_id: int | None = None,
         endpoint_url: str | None = None,
         progress: "Progress | None" = None,
@@ -89,13 +90,16 @@ class Collection:
         Documents replace those with the same ids. Rows without ids are numbered from `first_id`.
         If the call is cut short, the same call resumes it. `endpoint_url` is the files' S3 server,
         if that is not the database's. `progress` is called with a stage, a count and a total.
+        A collection with a model reads JSON Lines, CSV and Parquet as text, unless `vector_column`
+        is given. `text_column` names what it encodes, if that is not `title` and `text`.
         """
         from silo.client import imports  # Searches have no use for the file readers.
 
         connection, catalog = self._connection, self._connection.catalog(self.name)
-        snapshot, report = imports.run(
-            connection, catalog, paths, id_column, vector_column, first_id, endpoint_url, progress
+        request = imports.Request(
+            id_column, vector_column, text_column, first_id, endpoint_url, progress
         )
+        snapshot, report = imports.run(connection, catalog, paths, request)
         self._written(catalog, snapshot)
         return report
 

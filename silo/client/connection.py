@@ -1,5 +1,6 @@
 """What a database and its collections share: the store, the caches and the workers."""
 
+from silo.cache.budgets import Budgets
 from silo.cache.reader import Reader
 from silo.catalog.catalog import Catalog
 from silo.errors import InvalidInputError
@@ -14,9 +15,11 @@ class Connection:
         threads: int,
         staleness: float,
         endpoint_url: str | None = None,
+        budgets: Budgets | None = None,
     ) -> None:
         self.reader, self.workers, self.threads = reader, workers, threads
         self.staleness, self.endpoint_url = staleness, endpoint_url
+        self.budgets = budgets or Budgets()
         self.on_ray = not isinstance(workers, Worker)
         self._catalogs: dict[str, Catalog] = {}
         self._closed = False

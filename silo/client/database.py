@@ -2,14 +2,15 @@
 
 import builtins
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from silo import limits
 from silo.cache.budgets import Budgets
 from silo.client.collection import Collection
 from silo.client.connection import Connection
-from silo.errors import ConflictError, CorruptDataError, InvalidInputError
+from silo.errors import ConflictError, CorruptDataError, InvalidInputError, SiloError
 from silo.format.model import Manifest
 from silo.meter import Meter
 from silo.search.worker import Worker, Workers
@@ -19,6 +20,9 @@ from silo.text.loading import stored_name
 from silo.threads import cores, spread
 from silo.write import lifecycle
 from silo.write.segments import default_shard_vectors
+
+if TYPE_CHECKING:
+    from silo.bulk.load import ImportReport
 
 
 def _check_settings(name: str, root: Manifest, **wanted: object) -> None:
@@ -64,7 +68,7 @@ class Database:
                 raise InvalidInputError(f"{model} gives {found} dimensions. Leave dim out.")
             dim = found
         elif dim is None:
-            raise InvalidInputError("A collection needs dim for vectors, or model for text.")
+            raise InvalidInputError("dim must be given for vectors, or else model for text.")
         dim, rescore = limits.whole("dim", dim, 1, limits.DIM), limits.flag("rescore", rescore)
         shard_vectors = default_shard_vectors(dim) if shard_vectors is None else shard_vectors
         shard_vectors = limits.whole("shard_vectors", shard_vectors, 1, limits.INT64[-1])
@@ -74,6 +78,46 @@ class Database:
             raise ConflictError(f"The collection {name!r} exists. Open it, or pass exist_ok=True.")
         _check_settings(name, root, model=model, dim=dim, rescore=rescore)
         return Collection(name, self._connection)
+
+    def import_files(
+        self,
+        name: str,
+        paths: Any,
+        *,
+        model: str | Path | None = None,
+        rescore: bool | None = None,
+        shard_vectors: int | None = None,
+        **options: Any,
+    ) -> "ImportReport":
+        """`Collection.import_files`, into a collection that is created if it does not exist.
+
+        Its `dim` is the model's, or the first vector's. It is dropped again if the import fails,
+        unless a rerun can resume that. One that exists must have whichever settings are given.
+        """
+        from silo.client import imports
+
+        connection, meter = self._connection, Meter()
+        catalog = connection.catalog(limits.collection_name(name))
+        model, paths = None if model is None else stored_name(model), imports.reusable(paths)
+        request, made = imports.Request(**options), False
+        if (found := catalog.read(meter)) is None or found.manifest.dropped:
+            dim = imports.first_dimension(connection, paths, request, has_model=model is not None)
+            copy = True if rescore is None else rescore
+            with suppress(ConflictError):
+                self.create(name, dim, model=model, rescore=copy, shard_vectors=shard_vectors)
+                made = True
+        root = catalog.snapshot(meter).manifest
+        _check_settings(name, root, model=model, rescore=rescore, shard_vectors=shard_vectors)
+        try:
+            report = Collection(name, connection).import_files(paths, **options)
+            if made and not report.documents:
+                raise imports.nothing()
+            return report
+        except BaseException:
+            if made:
+                with suppress(SiloError):
+                    lifecycle.drop_unused(catalog, meter)
+            raise
 
     def open(self, name: str) -> Collection:
         self._connection.catalog(limits.collection_name(name)).snapshot(Meter())
@@ -159,4 +203,4 @@ def connect(
             reader.store.close()
             raise
         pool = FanOut(transport, Place(reader.store.uri, endpoint_url))
-    return Database(Connection(reader, pool, threads or cores(), staleness, endpoint_url))
+    return Database(Connection(reader, pool, threads or cores(), staleness, endpoint_url, budgets))

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from silo.arrays import Array
+from silo.files.opening import opened, suffix_of
 
 _SAFETENSORS = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
@@ -78,6 +79,17 @@ def npy_array(file: IO[bytes]) -> Stored:
     # In column order no row lies in one place, so the array is read whole.
     whole = cache(lambda: _rows(file, start, shape[::-1], dtype, 0, shape[-1]).T)
     return Stored(shape, dtype, lambda first, end: np.ascontiguousarray(whole()[first:end]))
+
+
+def read_query(name: str) -> Array:
+    """The one query in a .npy file."""
+    with opened(name) as file:
+        if suffix_of(name) != ".npy":
+            raise ValueError("a query is a .npy file, as numpy.save writes it")
+        array = npy_array(file)
+        if len(array.shape) == 3 and array.shape[0] != 1:
+            raise ValueError(f"it holds {array.shape[0]:,} queries. Save one, or use `silo eval`")
+        return array.whole()
 
 
 def npz_arrays(archive: ZipFile) -> dict[str, Stored]:

@@ -30,13 +30,13 @@ class Embeddings:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def head(self, count: int) -> "Embeddings":
+    def part(self, rows: slice) -> "Embeddings":
         return replace(
             self,
-            ids=self.ids[:count],
-            vectors=self.vectors[:count],
-            attributes=None if self.attributes is None else self.attributes[:count],
-            rows=self.rows[:count],
+            ids=self.ids[rows],
+            vectors=self.vectors[rows],
+            attributes=None if self.attributes is None else self.attributes[rows],
+            rows=self.rows[rows],
         )
 
     def place(self, at: int) -> str:
@@ -59,7 +59,7 @@ class Embeddings:
         while bad - good > 1:
             middle = (good + bad) // 2
             try:
-                use(self.head(middle))
+                use(self.part(slice(middle)))
                 good = middle
             except InvalidInputError as error:
                 cause, bad = error, middle

@@ -1,4 +1,4 @@
-"""Find the id column and the vector column among a file's columns, keys or tensors."""
+"""Find the columns of ids, vectors and text among a file's columns, keys or tensors."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -9,6 +9,7 @@ from silo.errors import InvalidInputError
 
 _IDS = [["id"], ["ids"], ["docid", "documentid", "corpusid", "pid"], ["queryid", "qid"]]
 _VECTORS = ["vector", "vectors", "embedding", "embeddings", "emb", "embs"]
+_TEXTS = ["text", "contents", "content", "pagecontent", "body", "passage", "abstract", "document"]
 
 
 def folded(name: str) -> str:
@@ -35,16 +36,41 @@ class Columns:
     """Whether to read the other columns."""
     skip: int = 0
     """How many documents to pass over at the start of the file."""
+    text: tuple[str, ...] | None = None
+    """The columns to encode, or none to find them. None where files hold vectors."""
+
+    def id_among(self, names: list[str]) -> str | None:
+        if self.id is not None:
+            return _matching(self.id, names)
+        exact = [[name] for name in ("id", "_id") if name in names]
+        found = exact + [named(names, spellings) for spellings in _IDS]
+        return next((each[0] for each in found if len(each) == 1), None)
+
+    def text_among(self, names: list[str], *, partly: bool = False) -> list[str]:
+        """The columns to encode, in order. A row, unlike a file, may have them `partly`."""
+        if self.text:
+            found = [_matching(name, names) for name in self.text]
+        else:
+            bodies = (_matching(known, names) for known in _TEXTS)
+            body = next((name for name in bodies if name and name != self.id), None)
+            found = [*filter(None, [_matching("title", names)]), body]
+        if partly:
+            return [name or "" for name in found]
+        return [name for name in found if name] if all(found) else []
+
+    def no_text(self, file: str, names: list[str]) -> InvalidInputError:
+        wanted = _listing(self.text) if self.text else "of text"
+        return InvalidInputError(
+            f"{file} has no column {wanted} among {_listing(filter(None, names))}. Name one with "
+            "--text-column (text_column in Python)."
+        )
 
     def find_id(self, file: str, names: list[str], *, required: bool) -> str | None:
         if self.id is not None:
             return _given(file, self.id, names)
-        exact = [[name] for name in ("id", "_id") if name in names]
-        for found in exact + [named(names, spellings) for spellings in _IDS]:
-            if len(found) == 1:
-                return found[0]
-            required |= bool(found)
-        if required:
+        if found := self.id_among(names):
+            return found
+        if required or any(named(names, spellings) for spellings in _IDS):
             raise InvalidInputError(
                 f"{file} has no single id or _id column among {_listing(names)}. Name one with "
                 "--id-column (id_column in Python)."
@@ -59,7 +85,7 @@ class Columns:
         if not found:
             raise InvalidInputError(
                 f"{file} has no column of vectors among {_listing(names)}. Give embeddings, as "
-                "lists of numbers."
+                "lists of numbers, or encode text with --model (model in Python)."
             )
         if len(found) > 1:
             raise InvalidInputError(
@@ -74,7 +100,13 @@ class Columns:
         return bool(self.id or self.vector or named(names, known))
 
 
+def _matching(name: str, names: list[str]) -> str | None:
+    """The name itself, or else the only one that differs from it by case or punctuation."""
+    found = [name] if name in names else named(names, {folded(name)} - {""})
+    return found[0] if len(found) == 1 else None
+
+
 def _given(file: str, name: str, names: list[str]) -> str:
-    if name not in names:
+    if (found := _matching(name, names)) is None:
         raise InvalidInputError(f"{file} has no column {name!r}. It has {_listing(names)}.")
-    return name
+    return found

@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+import numpy as np
+
+from silo import limits
 from silo.errors import InvalidInputError, NotFoundError
-from silo.files import jsonl, parquet, tensors
+from silo.files import jsonl, parquet, tensors, texts
 from silo.files.batch import Embeddings, dimension_of
 from silo.files.columns import Columns
 from silo.files.opening import Opener, open_local, opened, suffix_of
@@ -29,43 +32,78 @@ _READERS: dict[str, Callable[[IO[bytes], str, Columns], Iterator[Embeddings]]] =
 }
 
 
-def holds_embeddings(name: str) -> bool:
-    """Whether a file in a folder is to be read."""
+def holds_text(name: str, columns: Columns) -> bool:
+    """Arrays are vectors, even where other files are text."""
+    return columns.text is not None and suffix_of(name) not in _READERS.keys() - texts.READERS
+
+
+def to_read(folder: str, names: Iterable[str], columns: Columns) -> list[str]:
+    """Those of a folder's files that it stands for, in order."""
     # Writers of data sets leave their own records beside the data, as .json or hidden.
-    return suffix_of(name) in _READERS.keys() - {".json"} and name[0] not in "._"
+    suffixes = (_READERS if columns.text is None else texts.READERS).keys() - {".json"}
+    found = sorted(name for name in names if suffix_of(name) in suffixes and name[0] not in "._")
+    if columns.text is not None and any(name.startswith("corpus.") for name in found):
+        found = [name for name in found if not name.startswith("queries.")]  # BEIR's layout.
+    if not found:
+        kind = "embedding" if columns.text is None else "text"
+        raise NotFoundError(
+            f"{folder} is neither a file nor a folder of {kind} files: "
+            f"{', '.join(sorted(suffixes))}."
+        )
+    return found
 
 
-def local_files(paths: FilePath | Iterable[FilePath]) -> list[str]:
-    """The paths, with each local folder replaced by the embedding files directly in it."""
+def local_files(paths: FilePath | Iterable[FilePath], columns: Columns) -> list[str]:
+    """The paths, with each local folder replaced by the files to read directly in it."""
     names: list[str] = []
     given: Iterable[FilePath] = [paths] if isinstance(paths, str | os.PathLike) else paths
     for path in (os.fspath(each) for each in given):
         if not (folder := Path(path).expanduser()).is_dir():
             names.append(path)
             continue
-        found = [str(file) for file in sorted(folder.iterdir()) if holds_embeddings(file.name)]
-        if not found:
-            raise NotFoundError(f"The folder {path} holds no embedding files.")
-        names += found
+        inside = (file.name for file in folder.iterdir())
+        names += [str(folder / name) for name in to_read(path, inside, columns)]
     return names
 
 
 def _batches(name: str, opener: Opener, columns: Columns) -> Iterator[Embeddings]:
     if (read := _READERS.get(suffix_of(name))) is None:
         raise InvalidInputError(
-            f"Cannot tell the format of {name}. Give .parquet, .npy, .npz, .safetensors or .jsonl."
+            f"Cannot read vectors from {name}. Give .parquet, .npy, .npz, .safetensors or .jsonl, "
+            "or encode text with --model (model in Python)."
         )
     with opened(name, opener) as file:
         yield from filter(len, read(file, name, columns))
+
+
+def _stray(value: Any) -> str | None:
+    """The first thing in a document's vectors that is not a number."""
+    if isinstance(value, np.ndarray):
+        return None if value.dtype.kind in "fiu" else _stray(value.tolist())
+    if hasattr(value, "as_py"):
+        return _stray(value.as_py())
+    if isinstance(value, list):
+        return next(filter(None, map(_stray, value)), None)
+    if isinstance(value, str):
+        return f"the text {limits.shown(value)}"
+    if isinstance(value, bool | bytes | dict):
+        return limits.shown(value)
+    return "a null" if value is None else None
 
 
 def _settled(batch: Embeddings, kind: IdKind | None) -> Embeddings:
     ids = check_ids(batch.ids)
     if kind not in (None, kind_of(ids)):
         raise InvalidInputError(f"The rows before it have {kind} ids. Use one kind throughout.")
-    if not batch.dim:
-        raise InvalidInputError("It holds no vector. Give a list of numbers, or a list of those.")
-    document_rows(batch.vectors, ids, batch.dim)
+    try:
+        if not batch.dim:
+            raise InvalidInputError("It holds no vector. Give a list of numbers, or lists of them.")
+        document_rows(batch.vectors, ids, batch.dim)
+    except InvalidInputError:
+        # Once `checked` has cut the batch down, the last document is the one at fault.
+        if stray := _stray(batch.vectors[-1]):
+            raise InvalidInputError(f"Its vectors hold {stray}, where numbers belong.") from None
+        raise
     return replace(batch, ids=ids)
 
 
@@ -89,7 +127,7 @@ def read_embeddings(
     """
     columns, count = Columns(id_column, vector_column, attributes, skip), first_id
     kind: IdKind | None = None
-    for name in local_files(paths):
+    for name in local_files(paths, columns):
         for batch in _batches(name, opener, columns):
             dim = dim or dimension_of(batch.vectors)
             ids = range(count, count + len(batch)) if batch.ids is None else batch.ids

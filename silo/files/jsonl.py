@@ -1,6 +1,7 @@
 """Embeddings in JSON Lines: one object a document."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -13,11 +14,15 @@ from silo.files.batch import BATCH_BYTES, BATCH_ROWS, Embeddings
 from silo.files.columns import Columns
 from silo.files.opening import bad_row, text_lines
 
+_ARRAY = re.compile(r"\s*\[\s*(\{|$)")
+
 
 def objects(file: IO[bytes], name: str, gap: int = 0) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """Each line's number, length and object, but for `gap` lines after the first."""
     lines = text_lines(file)
-    for number, line in chain(islice(lines, 1), islice(lines, gap, None)):
+    if (first := next(lines, None)) is None:
+        raise ValueError("it is empty")
+    for number, line in chain([first], islice(lines, gap, None)):
         try:
             try:
                 row = msgspec.json.decode(line)
@@ -25,6 +30,9 @@ def objects(file: IO[bytes], name: str, gap: int = 0) -> Iterator[tuple[int, int
                 row = json.loads(line)
         except (ValueError, RecursionError) as error:
             row = error
+        if _ARRAY.match(line):
+            cause = "It starts a JSON array. Put one object on each line, as `jq -c '.[]'` does."
+            raise bad_row(name, f"line {number}", cause)
         if not isinstance(row, dict):
             cause = f" ({row.msg}, column {row.colno})" if hasattr(row, "colno") else ""
             raise bad_row(
@@ -43,14 +51,14 @@ def _leaf(value: Any) -> type | None:
 def _compact(vectors: Any) -> Any:
     """An array where it makes one. What does not is refused later, with its cause."""
     with suppress(ValueError):
-        return np.array(vectors)
+        if (array := np.array(vectors)).dtype.kind in "fiu":
+            return array
     return vectors
 
 
 def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
     lines = objects(file, name, max(columns.skip - 1, 0))
-    if (first := next(lines, None)) is None:
-        raise ValueError("it is empty")
+    first = next(lines)
     sample = first[2]
     candidates = [key for key, value in sample.items() if _leaf(value) in (float, int)]
     vector = columns.find_vector(name, list(sample), candidates)

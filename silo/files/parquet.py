@@ -8,6 +8,7 @@ import numpy as np
 from silo.arrays import bounds
 from silo.files.batch import BATCH_BYTES, BATCH_ROWS, Embeddings
 from silo.files.columns import Columns
+from silo.inputs.ids import listed
 
 _PANDAS_INDEX = "__index_level_"
 
@@ -42,11 +43,25 @@ def _rows_a_batch(source: Any, wanted: list[str]) -> int:
     return max(1, min(BATCH_ROWS, int(BATCH_BYTES / widest)))
 
 
-def roles(schema: Any, name: str, columns: Columns) -> tuple[str | None, str, list[str]]:
-    """The id column, the vector column and the attributes of an Arrow schema."""
+def _open(file: IO[bytes]) -> Any:
+    import pyarrow.parquet as pq
+
+    # Without a buffer, or with pre-buffering, whole row groups are held at once.
+    return pq.ParquetFile(
+        file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+    )
+
+
+def _names(schema: Any) -> list[str]:
     names = [each for each in schema.names if not each.startswith(_PANDAS_INDEX)]
     if len(set(names)) < len(names):
         raise ValueError("two of its columns have the same name")
+    return names
+
+
+def roles(schema: Any, name: str, columns: Columns) -> tuple[str | None, str, list[str]]:
+    """The id column, the vector column and the attributes of an Arrow schema."""
+    names = _names(schema)
     vector = columns.find_vector(name, names, _candidates(schema))
     names.remove(vector)
     id_ = columns.find_id(name, names, required=bool(names))
@@ -55,13 +70,9 @@ def roles(schema: Any, name: str, columns: Columns) -> tuple[str | None, str, li
 
 def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     try:
-        # Without a buffer, or with pre-buffering, whole row groups are held at once.
-        source = pq.ParquetFile(
-            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-        )
+        source = _open(file)
         id_, vector, others = roles(source.schema_arrow, name, columns)
         wanted, groups = [vector, *others, *([] if id_ is None else [id_])], source.num_row_groups
         edges = bounds(np.array([source.metadata.row_group(at).num_rows for at in range(groups)]))
@@ -78,5 +89,18 @@ def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
                 range(first, first + len(rows)),
             )
             first += len(rows)
+    except pa.ArrowException as error:
+        raise ValueError(str(error)) from None
+
+
+def records(file: IO[bytes], name: str, columns: Columns) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row's number and values, for files of text."""
+    import pyarrow as pa
+
+    try:
+        source = _open(file)
+        names = _names(source.schema_arrow)
+        batches = source.iter_batches(_rows_a_batch(source, names), columns=names)
+        yield from enumerate(row for rows in batches for row in listed(name, rows))
     except pa.ArrowException as error:
         raise ValueError(str(error)) from None

@@ -115,7 +115,11 @@ def read_qrels(path: str | os.PathLike[str]) -> Qrels:
     name = os.fspath(path)
     with opened(name) as file:
         if suffix_of(name) == ".json":
-            return checked_qrels(json.load(io.TextIOWrapper(file, "utf-8-sig")), name)
+            try:
+                return checked_qrels(json.load(io.TextIOWrapper(file, "utf-8-sig")), name)
+            except json.JSONDecodeError as error:
+                cause = f"It is not valid JSON ({error.msg}, column {error.colno})."
+                raise bad_row(name, f"line {error.lineno}", cause) from None
         lines = list(text_lines(file))
     qrels: Qrels = {}
     for number, query, document, grade in _table(name, lines):

@@ -42,6 +42,7 @@ def checked_text(text: Any, what: str) -> str:
 
 class Encoder:
     def __init__(self, name: str) -> None:
+        self.name = name
         self._model, self.multi_vector = load(name)
         self._lock = threading.RLock()  # A tokenizer keeps each call's settings in itself.
         tokenizer = getattr(self._model, "tokenizer", None)

@@ -45,6 +45,18 @@ def _no_pickles() -> Iterator[None]:
         torch.load = original
 
 
+@contextmanager
+def _no_bar() -> Iterator[None]:
+    """Reading the weights takes a moment, and needs none. Downloads keep theirs."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    before = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(before)
+
+
 def _settings(name: str, file: str) -> dict[str, Any]:
     from sentence_transformers.util import load_file_path
 
@@ -97,7 +109,7 @@ def load(name: str) -> tuple[Any, bool]:
     options = {"use_safetensors": True, "use_kernels": False, "attn_implementation": None}
     try:
         multi = _is_multi_vector(name)
-        with _no_pickles():
+        with _no_pickles(), _no_bar():
             kind = MultiVectorEncoder if multi else SentenceTransformer
             return kind(name, trust_remote_code=False, model_kwargs=options), multi
     except Exception as error:  # Three libraries raise what they like at a model's files.

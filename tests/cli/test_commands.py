@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -6,23 +5,10 @@ import numpy as np
 import pytest
 
 import silo
-from silo.cli.main import main
 from silo.cli.target import split
 
 VECTORS = np.random.default_rng(0).normal(size=(40, 16))
 IDS = [f"{at:03}" for at in range(40)]
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        out, err = capsys.readouterr()
-        if status:
-            assert not out and err.startswith("error: ") and err.count("\n") == 1
-        return err if status else json.loads(out) if "--json" in arguments else out
-
-    return run
 
 
 def filled(**place):

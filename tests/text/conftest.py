@@ -1,6 +1,7 @@
 import pytest
 
 from tests import tiny_models
+from tests.command import run as run
 
 
 @pytest.fixture(scope="session")

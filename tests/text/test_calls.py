@@ -101,7 +101,7 @@ def test_bad_calls_change_nothing(db, models):
         (lambda: notes.upsert_texts([20, 21], ["bab"]), "2 ids but 1 texts"),
         (lambda: notes.upsert_texts([20], [None]), "document 20 must be a string"),
         (lambda: notes.upsert_texts([20], ["bab"], [{"text": "dox"}]), "another name"),
-        (lambda: db.create("new"), "needs dim"),
+        (lambda: db.create("new"), "dim must be given"),
         (lambda: db.create("new", 7, model=models["multi"]), "gives 48 dimensions"),
         (lambda: db.create("bare", model=models["multi"], exist_ok=True), "model=None"),
     ]:

@@ -1,0 +1,1 @@
+from tests.command import run as run
