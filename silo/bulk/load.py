@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeVar
@@ -73,7 +74,8 @@ class Import:
 
     def run(self) -> tuple[Snapshot, ImportReport]:
         inputs = digest([source.identity for source in self.sources], self.first_id)
-        return persist(self.tools.catalog, lambda _: self._attempt(inputs), Meter())
+        with closing(self.runner):
+            return persist(self.tools.catalog, lambda _: self._attempt(inputs), Meter())
 
     def rehearse(self) -> list[int]:
         """Raise what `run` would for a bad row, and write nothing. Returns each source's rows."""

@@ -1,6 +1,7 @@
 """The second pass: cut the documents into pieces of one shard's size, and write each."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +14,14 @@ from silo.bulk.tasks import Tools
 from silo.errors import ConflictError
 from silo.format.batch import Batch
 from silo.format.model import Manifest, Shard, checksum
+from silo.inputs.ids import Id
 from silo.meter import Meter
 from silo.quantization.codec import record_size, width
 from silo.write.additions import fitted
 from silo.write.segments import Member, ShardWriter, capacity
 
-_COPIES_HELD = 3
-"""Of a shard while it is written: its batches, those joined, and its files."""
+_COPIES_HELD = 2
+"""Of a shard while it is written: its batches, and its files."""
 
 
 class Piece(NamedTuple):
@@ -30,6 +32,8 @@ class Piece(NamedTuple):
     skip: int
     """The place of its first document in its first source."""
     sources: Sequence[Source]
+    shapes: list[tuple[int, bool]]
+    """How many documents each of those holds, and whether it lacks ids."""
     keys_sum: int
     key: int
     """Of its record."""
@@ -42,7 +46,8 @@ def cut(contents: survey.Contents, root: Manifest, inputs: int) -> list[Piece]:
         (start, skip), (last, _) = contents.locate(first), contents.locate(end - 1)
         keys_sum = checksum(contents.keys[first:end].tobytes())
         key = digest(inputs, first, end, root.codec.direction, root.copies)
-        pieces.append(Piece(first, end, skip, contents.sources[start : last + 1], keys_sum, key))
+        sources, shapes = contents.sources[start : last + 1], contents.shapes[start : last + 1]
+        pieces.append(Piece(first, end, skip, sources, shapes, keys_sum, key))
         first = end
     return pieces
 
@@ -93,11 +98,17 @@ def members(contents: survey.Contents, shards: list[Shard]) -> list[Member]:
 
 def _batches(run: list[Piece], root: Manifest, first_id: int, tools: Tools) -> Iterator[Batch]:
     # All of a run's pieces start in one source, so the last one's sources are the whole run's.
-    skip, number = run[0].skip, first_id + run[0].first
-    for source in run[-1].sources:
-        for rows in source.read(tools.buckets, root.dim, skip, number):
-            number += len(rows)
-            yield fitted(survey.encoded(rows, root.dim, tools.threads).batch, root)
+    skip, at = run[0].skip, run[0].first
+    for source, (size, numbered) in zip(run[-1].sources, run[-1].shapes, strict=True):
+        end = min(size, skip + run[-1].end - at)
+        for batch in tools.spool.batches(source.identity, skip, end) if tools.spool else ():
+            ids = list[Id](range(first_id + at, first_id + at + len(batch)))
+            skip, at = skip + len(batch), at + len(batch)
+            yield fitted(replace(batch, ids=ids) if numbered else batch, root)
+        if skip < end:
+            for rows in source.read(tools.buckets, root.dim, skip, first_id + at):
+                at += len(rows)
+                yield fitted(survey.encoded(rows, root.dim, tools.threads).batch, root)
         skip = 0
 
 

@@ -80,7 +80,7 @@ def joined(before: Additions, more: Additions) -> Additions:
     )
 
 
-def _survey(source: Source, dim: int, before: Additions, tools: Tools) -> Survey:
+def survey_of(source: Source, dim: int, before: Additions, tools: Tools) -> Survey:
     counts, keys, found = [], [], before
 
     def take(rows: Embeddings) -> tuple[Incoming, Additions]:
@@ -88,8 +88,11 @@ def _survey(source: Source, dim: int, before: Additions, tools: Tools) -> Survey
         return incoming, joined(found, Additions.of(incoming))
 
     with unchanged([source], tools.buckets):
-        for rows in source.read(tools.buckets, dim, 0, 0):
+        for rows in tools.ahead(source.read(tools.buckets, dim, 0, 0)):
             incoming, found = rows.checked(take)
+            if tools.spool:
+                first = found.documents - before.documents - len(rows)
+                tools.spool.add(source.identity, first, incoming.batch)
             counts.append(incoming.batch.counts.astype("<i4").tobytes())
             if not rows.numbered:
                 keys.append(idmap.keys_of(incoming.batch.ids).tobytes())
@@ -112,7 +115,7 @@ def survey_group(
 ) -> list[Survey]:
     journal = Journal(tools.catalog, root, token, Meter())
     journal.lease()
-    surveys = [_survey(source, root.dim, NOTHING, tools) for source in sources]
+    surveys = [survey_of(source, root.dim, NOTHING, tools) for source in sources]
     journal.record(key, surveys)
     return surveys
 
@@ -127,6 +130,7 @@ class Contents:
         self._each = [survey.additions for survey in surveys]
         self.edges: Ints = np.cumsum([0, *(each.documents for each in self._each)])
         self.tokens = np.concatenate([survey.tokens for survey in surveys])
+        self.shapes = [(len(survey.tokens), survey.numbered) for survey in surveys]
         self.numbered = any(survey.numbered for survey in surveys)
         self.keys = np.concatenate(list(map(self._keys, surveys, self.edges.tolist())))
 
@@ -150,7 +154,7 @@ class Contents:
             try:
                 found = joined(found, each)
             except InvalidInputError:
-                _survey(source, self._dim, found, tools)
+                survey_of(source, self._dim, found, tools)
                 raise
         return found
 

@@ -1,10 +1,12 @@
 """What an import asks of whatever runs its tasks, and the runner in this process."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Protocol, TypeVar
 
 from silo.bulk.buckets import Buckets
+from silo.bulk.spool import Spool
 from silo.cache.budgets import Budgets
 from silo.catalog.catalog import Catalog
 from silo.threads import spread
@@ -18,6 +20,19 @@ class Tools(NamedTuple):
     catalog: Catalog
     buckets: Buckets
     threads: int
+    spool: Spool | None = None
+    """Where both passes run in one process."""
+
+    def ahead(self, items: Iterator[T]) -> Iterator[T]:
+        """The same items, each read while the one before is in use, if a thread can be spared."""
+        if self.threads < 2:
+            yield from items
+            return
+        with ThreadPoolExecutor(1, "silo") as pool:
+            coming = pool.submit(next, items, None)
+            while (item := coming.result()) is not None:
+                coming = pool.submit(next, items, None)
+                yield item
 
 
 Task = Callable[[Tools], T]
@@ -31,13 +46,17 @@ class Runner(Protocol):
     def run(self, tasks: Sequence[Task[T]], memory: int, done: Callable[[int], None]) -> list[T]:
         """The results in order, or the first failure. `done` is told each task's place."""
 
+    def close(self) -> None: ...
+
 
 class Threads:
     def __init__(self, tools: Tools) -> None:
-        self._tools = tools
+        self._spool = Spool()
+        self._tools = tools._replace(spool=self._spool)
 
     def lanes(self, memory: int) -> int:
-        return max(1, min(self._tools.threads, Budgets().ram() // memory))
+        # One task keeps two cores busy, and each more would hold a shard of its own.
+        return max(1, min(self._tools.threads // 2, Budgets().ram() // memory))
 
     def run(self, tasks: Sequence[Task[T]], memory: int, done: Callable[[int], None]) -> list[T]:
         lanes, telling = max(1, min(self.lanes(memory), len(tasks))), threading.Lock()
@@ -50,3 +69,6 @@ class Threads:
             return result
 
         return spread(one, range(len(tasks)), lanes)
+
+    def close(self) -> None:
+        self._spool.close()

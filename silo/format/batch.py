@@ -50,18 +50,20 @@ class Batch:
             )
         return sizes
 
-    def _pick(self, ids: list[Id], rows: list[Row], documents: Any, tokens: Any) -> "Batch":
-        records = None if self.records is None else self.records[tokens]
-        return Batch(ids, self.counts[documents], self.bits[tokens], records, rows, self.codec)
+    @property
+    def nbytes(self) -> int:
+        """Roughly, as Python holds it."""
+        copy = 0 if self.records is None else self.records.size
+        return self.bits.size + copy + 3 * int(self.weights.sum()) + 256 * len(self)
 
     def slice(self, first: int, end: int) -> "Batch":
-        documents, tokens = slice(first, end), slice(self.edges[first], self.edges[end])
-        return self._pick(self.ids[documents], self.rows[documents], documents, tokens)
-
-    def where(self, mask: Mask) -> "Batch":
-        kept = np.flatnonzero(mask).tolist()
-        ids, rows = [self.ids[at] for at in kept], [self.rows[at] for at in kept]
-        return self._pick(ids, rows, mask, np.repeat(mask, self.counts))
+        if end - first == len(self):
+            return self
+        own, tokens = slice(first, end), slice(self.edges[first], self.edges[end])
+        records = None if self.records is None else self.records[tokens]
+        return Batch(
+            self.ids[own], self.counts[own], self.bits[tokens], records, self.rows[own], self.codec
+        )
 
     def recoded(self, codec: Codec, dim: int) -> "Batch":
         if codec == self.codec:

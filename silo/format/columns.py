@@ -49,7 +49,7 @@ _unpack = msgspec.msgpack.Decoder(
 ).decode
 
 
-def _to_bytes(value: Any, encoding: str) -> bytes:
+def to_bytes(value: Any, encoding: str) -> bytes:
     if encoding == "packed":
         return msgspec.msgpack.encode(_with_extensions(value))
     return bytes(value.encode() if encoding == "string" else value)
@@ -120,7 +120,7 @@ def _plan(attribute: str, values: list[Any]) -> Planned:
         column = pa.array(values)
         if not large(column.nbytes - 9 * len(values)):
             return Planned(attribute, {name: column}, "arrow", bounds)
-    blobs = [None if value is None else _to_bytes(value, encoding) for value in values]
+    blobs = [None if value is None else to_bytes(value, encoding) for value in values]
     sizes = np.array([len(blob or b"") for blob in blobs], np.int64)
     if not large(int(sizes.sum())):
         return Planned(attribute, {name: pa.array(blobs, pa.binary())}, encoding, bounds)

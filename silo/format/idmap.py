@@ -36,11 +36,6 @@ def buckets_of(keys: Array, buckets: int) -> Ints:
     return leading.astype(np.int64) * buckets >> 32
 
 
-class RepeatedKeyError(Exception):
-    def __init__(self, ordinal: int) -> None:
-        self.ordinal = ordinal
-
-
 def build(keys: Array, ordinals: Ints) -> Bytes:
     """The map, one bucket a row: a checksum, the entries in key order, and empty entries."""
     words = np.ascontiguousarray(keys).view([("high", ">u8"), ("low", ">u4")])
@@ -48,8 +43,8 @@ def build(keys: Array, ordinals: Ints) -> Bytes:
     if (np.diff(words["high"][order]) == 0).any():
         order = np.argsort(keys)
     keys, ordinals = keys[order], ordinals[order]
-    if (same := keys[1:] == keys[:-1]).any():
-        raise RepeatedKeyError(int(ordinals[same.argmax()]))
+    if (keys[1:] == keys[:-1]).any():
+        raise RuntimeError("Two documents of one segment have the same key.")
     count = -(-len(keys) // _ENTRIES_A_BUCKET)
     homes = buckets_of(keys, count)
     sizes = np.bincount(homes, minlength=count)

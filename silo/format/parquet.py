@@ -8,11 +8,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from silo.arrays import Array, Bytes, Ints, bounds
+from silo.format import thrift
 from silo.format.model import Span, checksum
+from silo.kernels.jit import kernel
+from silo.kernels.simd import store
 
 PREFIX = 4
 """A plain binary value is this many bytes of length, and then its bytes."""
 _ONE_PAGE = (1 << 31) - 1
+_MAGIC = b"PAR1"
 
 
 def binary_column(data: Any, sizes: Array, kind: Any = None) -> Any:
@@ -85,11 +89,59 @@ def write(
     return data, spans
 
 
+def write_alone(
+    name: str, pieces: list[Bytes], sizes: Ints, metadata: dict[str, str]
+) -> tuple[Bytes, Span]:
+    """`write` for a file of one ranged column, from its values end to end in some pieces.
+
+    It empties `pieces` as it goes. pyarrow would hold four copies of a shard's largest object.
+    """
+    rows, size = thrift.Long(len(sizes)), int(sizes.sum()) + PREFIX * len(sizes)
+    # By parquet.thrift: a plain page of required, uncompressed byte arrays.
+    page = thrift.encode({1: 0, 2: size, 3: size, 5: {1: len(sizes), 2: 0, 3: 3, 4: 3}})
+    total, start = thrift.Long(len(page) + size), len(_MAGIC) + len(page)
+    chunk = {
+        1: 6,
+        2: [0],
+        3: [name],
+        4: 0,
+        5: rows,
+        6: total,
+        7: total,
+        9: thrift.Long(len(_MAGIC)),
+    }
+    group = {1: [{2: thrift.Long(0), 3: chunk}], 2: total, 3: rows}
+    schema = [{4: "schema", 5: 1}, {1: 6, 3: 0, 4: name}]
+    pairs = [{1: key, 2: text} for key, text in metadata.items()]
+    footer = thrift.encode({1: 1, 2: schema, 3: rows, 4: [group], 5: pairs, 6: "silo"})
+    footer += len(footer).to_bytes(4, "little") + _MAGIC
+    data = np.empty(start + size + len(footer), np.uint8)
+    data.data[:start], data.data[start + size :] = _MAGIC + page, footer
+    edges, end = bounds(sizes), len(sizes)
+    while pieces:  # From the last, since a heap gives back only its top.
+        first = int(edges.searchsorted(edges[end] - len(piece := pieces.pop())))
+        _prefixed(piece, sizes[first:end], data[start + edges[first] + PREFIX * first :])
+        end = first
+    return data, Span.of(data, start, size)
+
+
+@kernel
+def _prefixed(values: Bytes, sizes: Ints, out: Bytes) -> None:
+    """Write back-to-back values, each after its length."""
+    at = 0
+    for row, size in enumerate(sizes):
+        store(out, at + PREFIX * row, np.int32(size))
+        value, place = values[at : at + size], out[at + PREFIX * (row + 1) :]
+        for byte in range(len(value)):
+            place[byte] = value[byte]
+        at += size
+
+
 def read_footer(tail: Any) -> Any:
     """A file's metadata, from any run of bytes that ends the file and holds its footer."""
     view = memoryview(tail)
     size = int.from_bytes(view[-8:-4], "little")
-    return pq.read_metadata(pa.BufferReader(b"PAR1" + view[-8 - size :]))
+    return pq.read_metadata(pa.BufferReader(_MAGIC + view[-8 - size :]))
 
 
 class _Window(io.RawIOBase):

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,31 +23,38 @@ def codec_label(codec: Codec) -> str:
     return f"centred-{checksum(codec.direction):08x}" if codec.direction else "plain"
 
 
-def _by_document(rows: Bytes, counts: Ints) -> tuple[Any, Any]:
-    """Token rows as one value a document, and those values' checksums."""
-    flat, sizes = rows.reshape(-1), counts * rows.shape[1]
-    sums = np.array(parquet.checksums(flat, sizes), np.uint32)
-    return parquet.binary_column(flat, sizes), pa.array(sums)
+def _sums(rows: Bytes, counts: Ints) -> Array:
+    """The checksum of each document's token rows."""
+    return np.array(parquet.checksums(rows.reshape(-1), counts * rows.shape[1]), np.uint32)
 
 
-def write_shard(name: str, batch: Batch, dim: int, full: bool, put: Put, threads: int) -> Shard:
-    """Give each of the shard's objects to `put`, side by side, and describe them."""
+def write_shard(
+    name: str, batches: list[Batch], dim: int, full: bool, put: Put, threads: int
+) -> Shard:
+    """Give each of the shard's objects to `put`, side by side, and describe them.
+
+    It empties `batches`, so that their int8 records are freed as they enter the file.
+    """
     metadata = {"silo.format": str(FORMAT), "silo.dim": str(dim)}
-    bits, bits_sums = _by_document(batch.bits, batch.counts)
+    batch = Batch.join([replace(one, records=None) for one in batches])
+    bits = parquet.binary_column(batch.bits.reshape(-1), batch.counts * batch.bits.shape[1])
     head = {
         "id": pa.array(batch.ids),
         "tokens": pa.array(batch.counts.astype(np.int32)),
-        "bits_sum": bits_sums,
+        "bits_sum": pa.array(_sums(batch.bits, batch.counts)),
     }
-    if batch.records is not None:
-        records, head["int8_sum"] = _by_document(batch.records, batch.counts)
+    records = [one.records.reshape(-1) for one in batches if one.records is not None]
+    if copied := len(records) == len(batches):
+        sums = [_sums(one.records, one.counts) for one in batches if one.records is not None]
+        head["int8_sum"] = pa.array(np.concatenate(sums))
+    batches.clear()
 
     def write_copy() -> dict[str, Any]:
-        if batch.records is None:
+        if not copied:
             return {}
-        data, spans = parquet.write({"int8": records}, {"int8"}, metadata)
+        data, span = parquet.write_alone("int8", records, batch.counts * record_size(dim), metadata)
         put(f"{name}.int8.parquet", data)
-        return {"copy": spans["int8"], "whole_copy": Span.of(data)}
+        return {"copy": span, "whole_copy": Span.of(data)}
 
     def write_index() -> dict[str, Any]:
         if (data := index.build(batch.bits, batch.counts, dim, threads)) is None:

@@ -83,10 +83,10 @@ class ShardWriter:
 
     def _flush(self) -> None:
         def write(job: tuple[str, list[Batch], bool]) -> Member:
-            name, batch, dim = job[0], Batch.join(job[1]), self._upload.root.dim
-            job[1].clear()
-            shard = write_shard(name, batch, dim, job[2], self._upload.put, self._threads)
-            return Member(shard, idmap.keys_of(batch.ids), np.arange(len(batch)))
+            name, batches, full = job
+            keys, upload = idmap.keys_of([i for one in batches for i in one.ids]), self._upload
+            shard = write_shard(name, batches, upload.root.dim, full, upload.put, self._threads)
+            return Member(shard, keys, np.arange(len(keys)))
 
         self._members += spread(write, self._queue, 8)
         self._queue, self._queued = [], 0

@@ -2,14 +2,15 @@ import json
 import subprocess
 import sys
 import tracemalloc
+from datetime import date
 
 import boto3
 import numpy as np
 import pytest
 
 import silo
-from silo.bulk import pieces
-from silo.files import tensors
+from silo.bulk import pieces, sources, spool
+from silo.files import parquet, tensors
 from silo.local_s3 import BUCKET
 from tests.bulk.files import DIM, TOKENS, assert_holds, vectors_of, write, write_many
 
@@ -46,6 +47,36 @@ def test_threads_share_one_file(folder, tmp_path, suffix):
         assert_holds(papers, range(45), vectors)
 
 
+@pytest.mark.parametrize(
+    ("ram", "disk", "reads"), [(1 << 20, 0, 2), (0, 1 << 20, 2), (2500, 900, 4), (0, 0, 4)]
+)
+def test_files_are_read_again_only_for_what_was_not_kept(
+    folder, tmp_path, monkeypatch, ram, disk, reads
+):
+    monkeypatch.setattr(spool, "_IN_RAM", ram)
+    monkeypatch.setattr(spool, "_ON_DISK", disk)
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 4)
+    read, opened = sources.File.read, []
+    monkeypatch.setattr(sources.File, "read", lambda *given: opened.append(1) or read(*given))
+    days = [date(2020, 1, day + 1) for day in range(15)]
+    write(tmp_path / "a.parquet", range(15), day=days)
+    np.save(tmp_path / "b.npy", vectors_of(range(15, 36)))
+    with silo.connect(folder, threads=2) as db:
+        papers = db.create("c", DIM, shard_vectors=18 * TOKENS)
+        papers.import_files(tmp_path)
+        assert_holds(papers, range(36))
+        assert [each.attributes["day"] for each in papers.get(range(15))] == days
+    assert min(len(opened), 4) == reads
+
+
+def test_an_import_needs_no_temporary_folder(db, tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "_IN_RAM", 0)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    papers = db.create("c", DIM)
+    papers.import_files(write_many(tmp_path))
+    assert_holds(papers, range(60))
+
+
 def test_files_and_folders_on_s3(s3_place, db, tmp_path):
     client = boto3.client("s3", endpoint_url=s3_place["endpoint_url"])
     prefix = s3_place["uri"].rpartition("/")[2]
@@ -66,7 +97,7 @@ def test_files_and_folders_on_s3(s3_place, db, tmp_path):
 def test_rows_without_ids_count_across_files_and_never_replace_unasked(folder, tmp_path):
     for at in range(3):
         np.save(tmp_path / f"{at}.npy", vectors_of(range(7 * at, 7 * at + 7)))
-    with silo.connect(folder, threads=3) as db:
+    with silo.connect(folder, threads=6) as db:
         papers = db.create("c", DIM, shard_vectors=3 * TOKENS)
         papers.import_files([tmp_path / "0.npy", tmp_path / "1.npy"])
         with pytest.raises(silo.InvalidInputError, match="first_id"):
@@ -174,6 +205,7 @@ def test_packed_sign_bits(db, tmp_path):
 
 def test_memory_does_not_follow_the_size_of_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr(tensors, "BATCH_BYTES", 1 << 18)
+    monkeypatch.setattr(spool, "_IN_RAM", 1 << 18)
     np.save(tmp_path / "a.npy", np.random.default_rng(0).random((160, 200, 256), "f4") - 0.5)
     with silo.connect(tmp_path / "db", threads=1) as db:
         db.create("warm", DIM).import_files(write(tmp_path / "b.npz", [1]))

@@ -87,3 +87,6 @@ class RayRunner:
             for reference in running if ray.is_initialized() else ():
                 ray.cancel(reference)
         return [results[at] for at in range(len(tasks))]
+
+    def close(self) -> None:
+        """Tasks keep nothing between the passes, since they may run on any node."""
