@@ -5,6 +5,10 @@ import numpy as np
 from silo.arrays import Array, Floats
 from silo.kernels.int8 import FINER
 from silo.kernels.jit import inline, kernel
+from silo.kernels.registers import REACH
+
+_LARGEST_SUM = 24_000
+"""Values whose sizes add up to this need a weight of 128 at most, so int16 lanes hold them."""
 
 
 @inline
@@ -44,7 +48,7 @@ def normalize(tokens: Floats) -> int:
 
 @kernel
 def for_bits(tokens: Floats, codes: Array) -> tuple[float, int, int, float]:
-    """Write int8 codes on one scale, small enough that `binary`'s int16 lanes cannot overflow.
+    """Write codes within ±127 on one scale, small enough that `binary`'s int16 lanes cannot overflow.
 
     Returns the scale's step, the largest partial sum, the sum of all codes, and the noise: the
     scale of a score's error, given that like tokens meet one document token and err alike.
@@ -72,6 +76,46 @@ def for_bits(tokens: Floats, codes: Array) -> tuple[float, int, int, float]:
             elif product > 0:
                 variance += 2 * float(product) ** 3 / (squares[row] * squares[other])
     return step, int(reach / step), total, np.sqrt(variance) / 2
+
+
+@kernel
+def for_sketch(codes: Array, alike: float) -> tuple[Array, Array]:
+    """Add up tokens whose cosine is above `alike`, and round each sum to multiples of a weight.
+
+    Returns the sums as int16, and the weights. A sum's sizes add up to at most `REACH` weights.
+    """
+    count, dim = codes.shape
+    sums, squares, groups = np.zeros((count, dim), np.int16), np.empty(count, np.int64), 0
+    sizes = np.zeros(count, np.int64)
+    for row in range(count):
+        own = size = 0
+        for at in range(dim):
+            own, size = own + codes[row, at] * codes[row, at], size + abs(codes[row, at])
+        nearest, best = groups, alike * np.sqrt(own)
+        for group in range(groups):
+            product = np.int32(0)
+            for at in range(dim):
+                product = np.int32(product + np.int32(codes[row, at]) * np.int32(sums[group, at]))
+            along = product / np.sqrt(squares[group])
+            if along > best and sizes[group] + size < _LARGEST_SUM:
+                nearest, best = group, along
+        groups, squares[nearest] = max(groups, nearest + 1), 0
+        sizes[nearest] += size
+        for at in range(dim):
+            sums[nearest, at] += codes[row, at]
+            squares[nearest] += sums[nearest, at] * sums[nearest, at]
+    weights = np.empty(groups, np.int32)
+    for group in range(groups):
+        weight, size = sizes[group] // (REACH + 20), REACH + 1
+        while size > REACH:
+            weight, size = weight + 1, 0
+            inverse = np.float32(1 / weight)
+            for at in range(dim):
+                size += abs(int(np.rint(np.float32(sums[group, at]) * inverse)))
+        for at in range(dim):
+            sums[group, at] = np.int32(np.rint(np.float32(sums[group, at]) * inverse)) * weight
+        weights[group] = weight
+    return sums[:groups], weights
 
 
 @kernel

@@ -5,11 +5,13 @@ Indexes count an array's own elements from its start, whatever its shape, and ar
 
 import operator
 from collections.abc import Callable
+from functools import cache, reduce
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 _I32 = ir.IntType(32)
@@ -78,6 +80,31 @@ def load(_: Any, array: Any, index: Any, like: Any) -> Any:
 
 
 @_operation
+def load_columns(_: Any, array: Any, index: Any, last: Any) -> Any:
+    """64 rows of 16 bytes from `index`, as 16 vectors that each hold one byte of every row.
+
+    Rows are read four at a time, from no further than `last`. They come in no useful order.
+    """
+    result, kind = types.UniTuple(Vector(types.uint8, 64), 16), ir.VectorType(ir.IntType(8), 64)
+    low = [lane // 16 * 16 + lane % 16 // 2 + lane % 2 * 64 for lane in range(64)]
+    halves = [ir.Constant(ir.VectorType(_I32, 64), [at + up for at in low]) for up in (0, 8)]
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = []
+        for step in range(0, 1024, 64):
+            at = builder.add(args[1], args[1].type(step))
+            at = builder.select(builder.icmp_signed("<", at, args[2]), at, args[2])
+            place = _pointer(context, builder, signature, (args[0], at), kind)
+            vectors.append(builder.load(place, align=1))
+        for _ in range(4):
+            pairs = zip(vectors[:8], vectors[8:], strict=True)
+            vectors = [builder.shuffle_vector(a, b, half) for a, b in pairs for half in halves]
+        return context.make_tuple(builder, result, vectors)
+
+    return result(array, types.intp, types.intp), emit
+
+
+@_operation
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _pointer(context, builder, signature, args, args[2].type), align=1)
@@ -142,6 +169,7 @@ def _reduction(name: str) -> Any:
 
 lane_sum = _reduction("add")
 lane_min = _reduction("smin")
+lane_max = _reduction("umax")
 
 
 @_operation
@@ -174,16 +202,41 @@ def greater(_: Any, a: Any, b: Any) -> Any:
     return types.Integer.from_bitwidth(a.lanes, signed=False)(a, a), emit
 
 
+@cache
+def has(feature: str) -> bool:
+    """Whether kernels are compiled for a CPU with this feature, by LLVM's name for it."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
+@_operation
+def sum_look_ups(_: Any, tables: Any, index: Any, keys: Any) -> Any:
+    """For a tuple of uint8x64, the sum of what each lane's low six bits find in a table.
+
+    The tables lie back to back from `index`, 64 bytes each. Needs "avx512vbmi".
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, args[2])
+        first, found = _pointer(context, builder, signature, args, vectors[0].type), []
+        for at, vector in enumerate(vectors):
+            table = builder.load(builder.gep(first, [_I32(at)]), align=1)
+            found.append(
+                _llvm(builder, "llvm.x86.avx512.permvar.qi.512", table.type, table, vector)
+            )
+        return reduce(builder.add, found)
+
+    return keys.dtype(tables, index, keys), emit
+
+
 @_operation
 def dot4(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each of 16 int32 lanes the dot product of its four uint8 with its four int8.
 
-    All three are int32x16. LLVM does not find the VNNI instruction in generic code, so this is
-    the one operation that names it.
+    All three are int32x16. LLVM does not find the VNNI instruction in generic code.
     """
 
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        if "+avx512vnni" in context.codegen().magic_tuple()[2].split(","):
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        if has("avx512vnni"):
             return _llvm(builder, "llvm.x86.avx512.vpdpbusd.512", args[0].type, *args)
         # Even and odd bytes as 16-bit lanes, multiplied in pairs: the shape of pmaddwd and smlal.
         words, wide = ir.VectorType(ir.IntType(16), 32), ir.VectorType(_I32, 32)
@@ -211,6 +264,7 @@ def _arithmetic(python: Any, integers: str, floats: str = "") -> None:
             if not isinstance(b, Vector):
                 right = _broadcast(builder, context.cast(builder, right, b, a.element), a.lanes)
             name = floats if isinstance(a.element, types.Float) else integers
+            name = "lshr" if name == "ashr" and not a.element.signed else name
             return getattr(builder, name)(args[0], right)
 
         return a(a, b), emit

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from silo.arrays import Array, Bytes, Floats, Ints
-from silo.kernels import binary, int8, queries
+from silo.kernels import binary, int8, queries, registers, simd
 from silo.quantization.codec import Codec, record_size, width
 
 LANES = 32
 _KEPT_TABLE_BYTES = 16 << 20
+_ALIKE = 0.8
+"""The cosine above which two query tokens nearly always choose the same document token."""
 
 
 def _aligned(size: int, dtype: Any) -> Array:
@@ -21,26 +23,15 @@ def _aligned(size: int, dtype: Any) -> Array:
     return aligned
 
 
-class BitQuery:
-    """Scores sign bits. Its integer scores are Σ over tokens of the best Σ(q where bit set)."""
+class _Scorer:
+    """Scores sign bits, as Σ over the rows of `codes` of the best Σ(value where the bit is set)."""
 
-    def __init__(self, tokens: Floats, codec: Codec) -> None:
-        """`tokens` are unit vectors. They share one scale, so that sums stay exact integers."""
-        self.dim = tokens.shape[1]
+    def __init__(self, codes: Array) -> None:
+        self.codes, self.dim = codes, codes.shape[1]
         self.width = width(self.dim)
-        self.codes = np.empty(tokens.shape, np.int8)
-        projected = np.array(codec.project(tokens), np.float64, order="C")
-        step, reach, self._total, self.noise = queries.for_bits(projected, self.codes)
-        self._unit: float = step / self.dim**0.5
-        self.shift = max(0, reach.bit_length() - 9)
-        """Low bits that an index may drop from a score, to fit the useful range in a byte."""
-        self.blocks = [(at, min(LANES, len(tokens) - at)) for at in range(0, len(tokens), LANES)]
+        self.blocks = [(at, min(LANES, len(codes) - at)) for at in range(0, len(codes), LANES)]
         """The first token and the size of each run of tokens that fills the lanes once."""
         self._tables: dict[tuple[int, int], Array] = {}
-
-    def cosines(self, scores: Array) -> Floats:
-        """Integer scores as sums of cosines with ±1 vectors."""
-        return (2.0 * scores - self._total) * self._unit
 
     def table(self, first: int, lanes: int) -> Array:
         if (table := self._tables.get((first, lanes))) is None:
@@ -73,11 +64,54 @@ class BitQuery:
                 binary.add_maxima(table, fit, bits, self.width, starts, counts, out)
         return out
 
+
+class BitQuery(_Scorer):
+    """A query at eight bits a value."""
+
+    def __init__(self, tokens: Floats, codec: Codec) -> None:
+        """`tokens` are unit vectors. They share one scale, so that sums stay exact integers."""
+        super().__init__(np.empty(tokens.shape, np.int16))
+        projected = np.array(codec.project(tokens), np.float64, order="C")
+        step, reach, self._total, self.noise = queries.for_bits(projected, self.codes)
+        self._unit: float = step / self.dim**0.5
+        self.shift = max(0, reach.bit_length() - 9)
+        """Low bits that an index may drop from a score, to fit the useful range in a byte."""
+
+    def cosines(self, scores: Array) -> Floats:
+        """Integer scores as sums of cosines with ±1 vectors."""
+        return (2.0 * scores - self._total) * self._unit
+
     def similarities(self, bits: Bytes) -> Floats:
         """Each query token's cosine with each row of bits."""
         signs = np.unpackbits(bits, axis=1, count=self.dim) * 2.0 - 1
         cosines: Floats = self.codes @ signs.T * self._unit
         return cosines
+
+
+class Sketch(_Scorer):
+    """A `BitQuery` with like tokens merged and about three bits a value, for choosing finalists.
+
+    Its scores have the same scale, and are the same on every CPU.
+    """
+
+    def __init__(self, query: BitQuery) -> None:
+        codes, self._weights = queries.for_sketch(query.codes, _ALIKE)
+        super().__init__(codes)
+        self._small: Bytes | None = None
+        if simd.has("avx512vbmi"):
+            self._small = _aligned(len(codes) * registers.GROUPS * 64, np.uint8)
+            self._base = registers.fill_tables(codes, self._weights, self._small)
+
+    @staticmethod
+    def suits(query: BitQuery) -> bool:
+        return query.width == registers.WIDTH and len(query.codes) > 2
+
+    def score(self, bits: Bytes, starts: Ints, counts: Array) -> Array:
+        if self._small is not None:
+            out = np.full(len(starts), self._base, np.int32)
+            if registers.add_maxima(self._small, self._weights, bits, starts, counts, out):
+                return out
+        return super().score(bits, starts, counts)
 
 
 class Int8Query:

@@ -59,7 +59,7 @@ class Scout:
         rescore = request.rescore and own(max(request.rescore, request.k))
         effort = request.effort * eager
         smaller = Plan(view, replace(request, k=own(request.k), rescore=rescore, effort=effort))
-        smaller.bits = self._plan.bits
+        smaller.bits, smaller.scorer = self._plan.bits, self._plan.scorer
         with suppress(_WouldReadError):
             stages.finalists(smaller, self)
         if request.rescore == 0 and len(scanned := self._gathered.scanned[: request.k]):

@@ -7,7 +7,7 @@ from silo.arrays import Floats, Ints
 from silo.filters.tree import Filter
 from silo.format.view import Part, View
 from silo.meter import Meter
-from silo.quantization.query import BitQuery, Int8Query
+from silo.quantization.query import BitQuery, Int8Query, Sketch
 
 _SCAN_TOKENS = 131_072
 """Scanning this many tokens takes about as long as an index and its shortlist."""
@@ -60,6 +60,12 @@ class Plan:
     @cached_property
     def bits(self) -> BitQuery:
         return BitQuery(self.request.tokens, self.view.codec)
+
+    @cached_property
+    def scorer(self) -> BitQuery | Sketch:
+        """What the bits stage scores with. A sketch will do where rescoring judges its errors."""
+        rough = self.request.rescore is None and not self.request.exact
+        return Sketch(self.bits) if rough and Sketch.suits(self.bits) else self.bits
 
     @cached_property
     def int8(self) -> Int8Query:

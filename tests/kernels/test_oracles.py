@@ -8,7 +8,7 @@ from silo.format import index
 from silo.kernels import cluster, int8
 from silo.quantization.codec import PLAIN, Codec, restore, width
 from silo.quantization.encode import encode
-from silo.quantization.query import BitQuery, Int8Query
+from silo.quantization.query import BitQuery, Int8Query, Sketch
 from tests.model import unit
 
 DIMS = [1, 7, 48, 100, 128, 136, 384, 1024, 4096]
@@ -40,6 +40,33 @@ def test_bit_scores_equal_the_integer_oracle(dim):
         assert query.cosines(scores) == pytest.approx(
             by_document(query.similarities(encoded.bits), counts)
         )
+
+
+@pytest.mark.parametrize("dim", [121, 128])
+@pytest.mark.parametrize("lengths", [(1, 12), (4, 5), (4, 400), (63, 66)])
+def test_sketch_scores_equal_the_integer_oracle(dim, lengths):
+    rng = np.random.default_rng(dim)
+    counts = np.append(rng.integers(*lengths, 12), [lengths[0], 200]).astype(np.int32)
+    bits = encode([rng.standard_normal((counts.sum(), dim))], dim).bits
+    for tokens in TOKENS:
+        words = rng.standard_normal((tokens, dim))[rng.permutation(tokens) // 2]
+        given = unit(words + 0.2 * rng.standard_normal((tokens, dim)))
+        query = BitQuery(given, PLAIN)
+        sketch = Sketch(query)
+        scores = sketch.score(bits.ravel(), bounds(counts)[:-1] * 16, counts)
+        assert scores.tolist() == by_document(set_bit_sums(sketch, bits), counts).tolist()
+        assert len(sketch.codes) == len(np.unique(words, axis=0))
+        exact = by_document(set_bit_sums(query, bits), counts)
+        assert np.std(scores - exact) < 0.6 * query.noise
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_sketch_of_many_like_tokens_does_not_overflow(sign):
+    given = np.tile(sign * np.random.default_rng(0).random((2, 128)) ** [[0], [3]], (100, 1))
+    sketch = Sketch(BitQuery(unit(given), PLAIN))
+    for count in (1, 64):
+        bits, counts = np.full(16 * count, 255, np.uint8), np.array([count], np.int32)
+        assert sketch.score(bits, np.zeros(1, np.int64), counts)[0] == sketch.codes.sum(dtype=int)
 
 
 @pytest.mark.parametrize("tokens", [1, 8, 32])
