@@ -17,8 +17,9 @@ from silo.forks import renew_now_and_in_children
 from silo.meter import Meter
 from silo.store.base import NotSwappedError, Store, Versioned
 from silo.store.ranges import Piece, plan
-from silo.store.s3_client import CONNECTIONS, Reply, S3Client, closed
+from silo.store.s3_client import CONNECTIONS, S3Client, closed
 from silo.store.s3_failures import PATIENCE, UNSENT, StatusError, weigh
+from silo.store.s3_wire import Reply, read_all
 
 T = TypeVar("T")
 
@@ -58,12 +59,7 @@ class S3Store(Store):
             with self._client.fetch(key, {"If-None-Match": unless} if unless else {}) as reply:
                 if reply.status == 304:
                     return None
-                try:
-                    data = reply.body.read()
-                except IncompleteRead as error:
-                    meter.count(read=len(error.partial))
-                    raise
-                meter.count(read=len(data))
+                data = read_all(reply.body, meter)
                 if "etag" not in reply.headers:
                     raise StatusError(reply.status, "without an ETag")
                 tag = reply.headers["etag"]

@@ -1,92 +1,36 @@
 """Single S3 requests through boto3: counted, retried, and cheap where they are many."""
 
-import copy
 import random
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
-from http.client import IncompleteRead
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.handlers import add_expect_header
+from botocore.loaders import create_loader
 
 from silo.errors import InvalidInputError, UnavailableError
 from silo.meter import Meter
 from silo.store.s3_failures import FAILURES, PATIENCE, StatusError, passing, public, weigh
+from silo.store.s3_wire import READ_TIMEOUT, Call, Reply, Signed, Wire
 
 T = TypeVar("T")
 
 CONNECTIONS = 64
-_READ_TIMEOUT = 30.0
 _FIRST_PAUSE = 0.025
 _LONGEST_PAUSE = 2.0
 # Well inside the minutes for which S3 accepts a signature, and by which botocore renews
 # credentials ahead of their expiry.
 _SIGNATURE_SECONDS = 60
+_models = cache(create_loader)
+"""Parsing botocore's service models is most of what a new session costs, so sessions share them."""
 _PARAMETERS = {"Range": "Range", "If-None-Match": "IfNoneMatch"}
-
-
-class Reply(NamedTuple):
-    """The answer to a GET. The reader of `body` counts its bytes."""
-
-    status: int
-    headers: Mapping[str, str]
-    body: Any
-
-
-class _Signed(BaseException):
-    """Carries a signed request out of botocore, past its handlers of `Exception`."""
-
-
-class _Call(threading.local):
-    meter: Meter
-    sign_only = False
-
-
-class _Session:
-    """Stands before botocore's HTTP session, where it sees every request, redirects included."""
-
-    def __init__(self, session: Any, call: _Call) -> None:
-        self._session = session
-        _load_certificates_once(session._manager.connection_pool_kw["ssl_context"])
-        self._call = call
-
-    def send(self, request: Any) -> Any:
-        if self._call.sign_only and request.stream_output:
-            raise _Signed(request)
-        meter = self._call.meter
-        # A request that its caller has given up on should free its thread.
-        timeout = min(meter.remaining() or _READ_TIMEOUT, _READ_TIMEOUT)
-        request.context = {**(getattr(request, "context", None) or {}), "read_timeout": timeout}
-        meter.count(1, written=int(request.headers.get("Content-Length", 0)))
-        # Every body is read here or by the caller, so that one cut short is counted too.
-        streamed, request.stream_output = request.stream_output, True
-        response = self._session.send(request)
-        status, headers = response.status_code, response.headers
-        streamed = streamed and status < 300
-        if not streamed:
-            response.raw.enforce_content_length = True
-            try:
-                _ = response.content
-            finally:
-                meter.count(read=response.raw.tell())
-        # A reply cut off among its headers parses as a whole one: an empty listing, say.
-        framed = "content-length" in headers or "transfer-encoding" in headers
-        if not (framed or status in (204, 304) or request.method == "HEAD") and (
-            streamed or not response.content
-        ):
-            response.raw.close()
-            raise IncompleteRead(b"")
-        return response
-
-    def close(self) -> None:
-        self._session.close()
 
 
 class S3Client:
@@ -96,10 +40,10 @@ class S3Client:
         self._bucket = bucket
         self._boto = _connect(endpoint_url)
         self.server: str = self._boto.meta.endpoint_url
-        self._call = _Call()
-        self._session = _Session(self._boto._endpoint.http_session, self._call)
-        self._boto._endpoint.http_session = self._session
-        self._signed: dict[str, Any] = {}
+        self._call = Call()
+        self._wire = Wire(self._boto._endpoint.http_session, self._call)
+        self._boto._endpoint.http_session = self._wire
+        self._signed: dict[str, Signed] = {}
         self._signed_at = 0.0
         self._signing = threading.Lock()
         self._closed = threading.Event()
@@ -143,22 +87,13 @@ class S3Client:
         region or parses the error.
         """
         if (signed := self._sign(key)) is not None:
-            request = copy.copy(signed)
-            request.headers = {**signed.headers, **headers}
-            response = self._session.send(request)
-            status, raw = response.status_code, response.raw
-            if status in (200, 206, 304):
-                try:
-                    # urllib3's own readinto goes through a copy.
-                    yield Reply(status, raw.headers, raw._fp)
-                finally:
-                    if not raw.isclosed():
-                        raw.close()
-                    raw.release_conn()
-                return
+            with self._wire.get(signed, headers) as reply:
+                if (status := reply.status) in (200, 206, 304):
+                    yield reply
+                    return
             if passing(status):
                 raise StatusError(status)
-            if status == 404 and b"<Code>NoSuchKey<" in response.content:
+            if status == 404 and b"<Code>NoSuchKey<" in reply.body:
                 raise StatusError(status, "NoSuchKey")
             self._signed.pop(key, None)
         try:
@@ -175,7 +110,7 @@ class S3Client:
         with closing(answer["Body"]) as body:
             yield Reply(meta["HTTPStatusCode"], meta["HTTPHeaders"], body)
 
-    def _sign(self, key: str) -> Any:
+    def _sign(self, key: str) -> Signed | None:
         """A signed GET of the whole object, or None if a botocore plug-in answers requests."""
         with self._signing:
             # The wall clock, because it runs on while the machine sleeps.
@@ -186,8 +121,8 @@ class S3Client:
                 self._call.sign_only = True
                 try:
                     self.send("get_object", Key=key)["Body"].close()
-                except _Signed as signed:
-                    request = self._signed[key] = signed.args[0]
+                except Signed as signed:
+                    request = self._signed[key] = signed.with_traceback(None)
                 finally:
                     self._call.sign_only = False
             return request
@@ -205,14 +140,16 @@ def _connect(endpoint_url: str | None) -> Any:
     config = Config(
         max_pool_connections=2 * CONNECTIONS,  # Callers' own threads make requests too.
         connect_timeout=5,
-        read_timeout=_READ_TIMEOUT,
+        read_timeout=READ_TIMEOUT,
         retries={"total_max_attempts": 1, "mode": "standard"},
         parameter_validation=False,
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
     try:
-        client = boto3.Session().client(
+        session = botocore.session.get_session()
+        session.register_component("data_loader", _models(session.get_config_variable("data_path")))
+        client = session.create_client(
             "s3", endpoint_url=endpoint_url and _without_login(endpoint_url), config=config
         )
         url = client.meta.endpoint_url
@@ -232,20 +169,6 @@ def _connect(endpoint_url: str | None) -> Any:
     # Waiting for "100 Continue" would add a round trip to every write.
     client.meta.events.unregister("before-call.s3", add_expect_header)
     return client
-
-
-def _load_certificates_once(context: Any) -> None:
-    """urllib3 parses the CA bundle into this shared context again for each new connection.
-
-    That is tens of milliseconds of CPU each time, and a cold query opens dozens.
-    """
-    load, lock = cache(context.load_verify_locations), threading.Lock()
-
-    def load_once(*places: Any, **named: Any) -> None:
-        with lock:
-            load(*places, **named)
-
-    context.load_verify_locations = load_once
 
 
 def _without_login(url: str) -> str:

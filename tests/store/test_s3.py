@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import ssl
 import threading
 import traceback
 from contextlib import closing
@@ -10,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import boto3
 import numpy as np
 import pytest
+from werkzeug.serving import make_ssl_devcert
 
 from bench.proxy import Traffic, proxy
 from silo.errors import NotFoundError, UnavailableError
@@ -130,6 +132,33 @@ def test_connections_are_reused(store, link):
         store.folders(Meter())
     traffic = link.take()
     assert (traffic.requests, traffic.connections) == (8, 0)
+
+
+def test_an_open_tls_connection_carries_the_same_signed_request(tmp_path, monkeypatch):
+    class Recorder(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            seen.append((self.client_address, self.requestline, dict(self.headers)))
+            self.send_response_only(200)
+            self.send_header("Content-Length", "3")
+            self.end_headers()
+            self.wfile.write(b"123")
+
+    seen, context = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    certificate, key = make_ssl_devcert(str(tmp_path / "tls"), "localhost")
+    context.load_cert_chain(certificate, key)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        endpoint = f"https://localhost:{server.server_port}"
+        with closing(open_store("s3://far", endpoint)) as store, pytest.raises(UnavailableError):
+            read(store, "a", [0], [3], Meter())
+        monkeypatch.setenv("AWS_CA_BUNDLE", certificate)
+        with closing(open_store("s3://far", endpoint)) as store:
+            assert [read(store, "a b/é?#", [0], [3], Meter()) for _ in range(2)] == [b"123"] * 2
+        server.shutdown()
+    assert seen == [seen[0]] * 2
 
 
 def test_a_bucket_in_another_region_is_followed_and_remembered():
