@@ -1,7 +1,7 @@
 """Read the parts of shards through the tiers, and decide what is worth keeping where."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from silo.arrays import Array, Bytes, Ints, bounds
 from silo.cache.disk import Disk
 from silo.cache.memory import Allowance, Memory
 from silo.cache.promoter import Promoter
-from silo.cache.tiers import Section, Tiers, whole_is_cheaper
+from silo.cache.tiers import Section, Tiers, is_small_for, whole_is_cheaper
 from silo.forks import renew_now_and_in_children
 from silo.format.index import Index
 from silo.format.model import damaged
@@ -115,6 +115,13 @@ class Reader:
                 return score(data, bounds(sizes)[:-1], head.counts[rows])
         with self._hold_bits(part, meter) as bits:
             return from_whole(bits)
+
+    def will_hydrate(self, parts: Sequence[Part], rows: int) -> list[Part]:
+        """Remote parts whose bits fit in RAM, and are too few to read by range for so many rows."""
+        size = sum(part.shard.bits.size for part in parts)
+        if not (self.store.remote and is_small_for(size, rows) and self.memory.has_room(size)):
+            return []
+        return [part for part in parts if not self.tiers.is_local(bits_of(part))]
 
     def _worth_hydrating(self, section: Section, offsets: Ints, sizes: Ints) -> bool:
         if self.tiers.is_local(section) and not self.memory.has_room(section.span.size):

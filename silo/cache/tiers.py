@@ -41,6 +41,11 @@ def whole_is_cheaper(section: Section, offsets: Ints, sizes: Ints) -> bool:
     return bool(2 * (_REQUEST_BYTES + gaps.sum() + sizes.sum()) >= section.span.size)
 
 
+def is_small_for(size: int, pieces: int) -> bool:
+    """What `whole_is_cheaper` is likely to say of so many pieces, before their places are known."""
+    return 2 * _REQUEST_BYTES * pieces >= size
+
+
 class Tiers:
     def __init__(self, store: Store, disk: Disk | None) -> None:
         self.store, self.disk = store, disk

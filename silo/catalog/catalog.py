@@ -6,14 +6,21 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from silo.cache.reader import Reader
 from silo.catalog.snapshot import Snapshot
-from silo.errors import ConflictError, MissingObjectError, NotFoundError, UnavailableError
+from silo.errors import (
+    ConflictError,
+    MissingObjectError,
+    NotFoundError,
+    SiloError,
+    UnavailableError,
+)
 from silo.forks import renew_now_and_in_children
 from silo.format.model import (
     DATA,
@@ -28,6 +35,7 @@ from silo.format.model import (
 )
 from silo.meter import Meter
 from silo.store import NotSwappedError
+from silo.threads import spread
 
 T = TypeVar("T")
 Change = Callable[[Snapshot], Manifest | None]
@@ -53,6 +61,7 @@ class Catalog:
         self.resting = 0
         """For how many writes this process leaves merging to other writers."""
         self._latest: tuple[Snapshot, float] | None = None
+        self._steady = False
         renew_now_and_in_children(self)
 
     def renew(self) -> None:
@@ -81,6 +90,7 @@ class Catalog:
         except NotFoundError:
             self.forget()
             return None
+        self._steady = self.store.remote and not (found and latest)
         if found is None:
             assert latest is not None
             return self._remember(latest[0], started)
@@ -95,9 +105,41 @@ class Catalog:
             raise NotFoundError(f"There is no collection named {self.name!r} in {self.store.uri}.")
         return snapshot
 
-    def reading(self, work: Callable[[Snapshot], T], meter: Meter, staleness: float = 0) -> T:
-        """Run `work` on one version, and again on a newer one if a vacuum has overtaken it."""
-        snapshot, missed = self.snapshot(meter, staleness), set()
+    def _beside_check(
+        self, work: Callable[[Snapshot], T], known: Snapshot, meter: Meter
+    ) -> tuple[Snapshot, T | SiloError]:
+        def guess() -> T | SiloError:
+            try:
+                return work(known)
+            except SiloError as error:
+                return error
+
+        jobs: list[Callable[[], Any]] = [partial(self.snapshot, meter), guess]
+        current, outcome = spread(lambda job: job(), jobs)
+        return current, outcome
+
+    def reading(
+        self,
+        work: Callable[[Snapshot], T],
+        meter: Meter,
+        staleness: float = 0,
+        hopeful: bool = False,
+    ) -> T:
+        """Run `work` on one version, and again on a newer one if a vacuum has overtaken it.
+
+        If `hopeful`, it starts on the version last seen while a remote store is asked whether that
+        is still current, unless the last such check found a change.
+        """
+        latest, missed = self._latest, set()
+        due = latest and time.monotonic() - latest[1] >= staleness
+        if latest and due and hopeful and self._steady:
+            snapshot, outcome = self._beside_check(work, latest[0], meter)
+            if snapshot.tag == latest[0].tag and not isinstance(outcome, MissingObjectError):
+                if isinstance(outcome, SiloError):
+                    raise outcome
+                return outcome
+        else:
+            snapshot = self.snapshot(meter, staleness)
         for _ in range(_READ_TRIES):
             try:
                 return work(snapshot)

@@ -120,22 +120,24 @@ class Coordinator:
         timeout = None if timeout is None else limits.number("timeout", timeout, 0, 1e9)
         traces = [Trace(timeout) for _ in range(max(1, len(queries)))]
 
-        def on(snapshot: Snapshot) -> list[SearchResult]:
-            root, shards = snapshot.manifest, len(snapshot.view(traces[0]).parts)
-            pinning = time.perf_counter() - started
-            schema = selected(options.select, root)
+        def on(snapshot: Snapshot) -> tuple[list[Answer], Schema, int, float]:
+            shards, pinned = len(snapshot.view(traces[0]).parts), time.perf_counter()
+            schema = selected(options.select, snapshot.manifest)
             answers = self._answers(snapshot, queries, options, names_in(schema), traces)
-            total = time.perf_counter() - started
-            return [
-                SearchResult(
-                    list(map(Hit, found.ids, found.scores, found.attributes)),
-                    _stats(trace, shards, pinning, total),
-                    schema,
-                )
-                for found, trace in zip(answers, traces, strict=False)
-            ]
+            return answers, schema, shards, time.perf_counter() - pinned
 
-        return self.catalog.reading(on, traces[0], self.staleness)
+        answers, schema, shards, searching = self.catalog.reading(
+            on, traces[0], self.staleness, hopeful=len(queries) == 1
+        )
+        total = time.perf_counter() - started
+        return [
+            SearchResult(
+                list(map(Hit, found.ids, found.scores, found.attributes)),
+                _stats(trace, shards, total - searching, total),
+                schema,
+            )
+            for found, trace in zip(answers, traces, strict=False)
+        ]
 
     def _run(self, view: View, requests: list[Request], traces: list[Trace]) -> list[Answer]:
         """Where sign bits say little about a query, ask again with longer lists."""

@@ -55,7 +55,7 @@ class LocalSource:
             return spread(job, items, WAITING)
 
     def _kernel(self, bits: Bytes, starts: Ints, counts: Array) -> Array:
-        query = self.plan.bits
+        query = self.plan.scorer
         tokens = counts.item(0) + counts.item(len(counts) // 2) + counts.item(-1)
         pieces = min(len(bits), tokens * len(counts) * query.width // 3) // _THREAD_BYTES
         # A long scan is cut finer than the threads need, to even them out and mind the deadline.
@@ -121,6 +121,10 @@ class LocalSource:
         self.reader.head(part, self.trace)
         return _NOTHING
 
+    def _fetch_bits(self, part: Part) -> tuple[Gathered, int]:
+        self.reader.promote_bits(part, self.trace)
+        return _NOTHING
+
     def _is_warm(self, part: Part, indexed: bool) -> bool:
         reader, where = self.reader, self.plan.request.where
         if indexed and reader.resident(part, "index") is None:
@@ -132,20 +136,30 @@ class LocalSource:
 
     def gather(self) -> Gathered:
         plan, where = self.plan, self.plan.request.where
-        warm, cold, size = [], [], 0.0
+        warm, cold, unread, size = [], [], [], 0.0
         for part in plan.view.parts:
             if where is not None and not may_match(where, part.shard):
                 continue
             indexed = plan.uses_index(part, part.live)
             if self.reader.resident(part, "head") is None:
+                unread += [part] if indexed and where is None else []
                 cold += [partial(self._fetch_head, part), partial(self._gather_part, part)]
             elif not self._is_warm(part, indexed):
                 cold.append(partial(self._gather_part, part))
             else:
                 warm.append(partial(self._gather_part, part))
                 size += part.shard.bits.size / (100 if indexed else 1)
+        if unread:  # Bits that the shortlist would hydrate anyway can come beside the index.
+            rows = (
+                plan.shortlist
+                * sum(part.shard.tokens for part in unread)
+                // max(1, plan.view.tokens)
+            )
+            cold += [
+                partial(self._fetch_bits, part) for part in self.reader.will_hydrate(unread, rows)
+            ]
         if len(warm) + len(cold) > 1:
-            _ = plan.bits  # Before threads race to make it.
+            _ = plan.scorer  # Before threads race to make it.
         found = self._run(warm, cold, size)
         self.trace.documents_scored += sum(scored for _, scored in found)
         return combine(plan, [gathered for gathered, _ in found])

@@ -1,5 +1,7 @@
 """What searches read from an S3 server, and where it is kept."""
 
+from datetime import timedelta
+
 import pytest
 
 import silo
@@ -105,3 +107,37 @@ def test_an_unusable_cache_folder_fails_no_search(remote, tmp_path):
     with silo.connect(**remote[0], cache_dir=tmp_path / "file" / "cache") as db:
         db.open("c").warm()
         assert db.open("c").search(QUERIES[0]) == remote[1]
+
+
+def test_a_small_collection_is_fetched_beside_its_index_and_the_manifest_check(remote):
+    place, expected, _ = remote
+    with (
+        proxy(place["endpoint_url"], latency=0.5, log=True) as link,
+        silo.connect(place["uri"], endpoint_url=link.endpoint, disk=0) as db,
+    ):
+        collection = db.open("c")
+        link.take()
+        found, traffic = collection.search(QUERIES[0], rescore=0), link.take()
+    assert found.ids[0] == expected.ids[0]
+    assert (traffic.requests, traffic.round_trips) == (10, 1)
+
+
+def test_a_search_begun_on_an_old_version_answers_from_the_current_one(s3_place):
+    with silo.connect(**s3_place) as db, silo.connect(**s3_place) as rival:
+        mine, theirs = db.create("c", DIM), rival.open("c")
+        mine.upsert([0], GIVEN[:1], [{"old": 1}])
+
+        def after(change, **options):
+            for _ in range(2):
+                mine.search(QUERIES[0])
+            mine.evict()
+            change()
+            return mine.search(QUERIES[0], **options).ids
+
+        assert after(lambda: theirs.upsert([1], GIVEN[1:2])) == [0, 1]
+        assert after(lambda: theirs.upsert([2], GIVEN[2:3], [{"new": 1}]), where={"new": 1}) == [2]
+        assert after(lambda: (theirs.delete([1, 2]), theirs.vacuum(timedelta(0)))) == [0]
+        with pytest.raises(silo.InvalidInputError, match="absent"):
+            after(lambda: None, where={"absent": 1})
+        with pytest.raises(silo.NotFoundError, match="no collection"):
+            after(lambda: rival.drop("c"))
