@@ -13,6 +13,8 @@ from silo.threads import spread
 
 T = TypeVar("T")
 
+_LARGE_TASK = 384 << 20
+
 
 class Tools(NamedTuple):
     """What a task is lent where it runs."""
@@ -55,8 +57,9 @@ class Threads:
         self._tools = tools._replace(spool=self._spool)
 
     def lanes(self, memory: int) -> int:
-        # One task keeps two cores busy, and each more would hold a shard of its own.
-        return max(1, min(self._tools.threads // 2, Budgets().ram() // memory))
+        # A large shard keeps two cores busy, and each task holds one of its own.
+        wanted = self._tools.threads // (2 if memory > _LARGE_TASK else 1)
+        return max(1, min(wanted, Budgets().ram() // memory))
 
     def run(self, tasks: Sequence[Task[T]], memory: int, done: Callable[[int], None]) -> list[T]:
         lanes, telling = max(1, min(self.lanes(memory), len(tasks))), threading.Lock()

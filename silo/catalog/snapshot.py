@@ -1,12 +1,13 @@
 """One version of a collection, and the immutable objects that its root names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 from pyroaring import BitMap
 
-from silo.arrays import Array, Bytes, Ints
+from silo.arrays import Array, Bytes, Ints, bounds
 from silo.cache.reader import Reader
 from silo.cache.tiers import Section
 from silo.format import idmap
@@ -16,11 +17,19 @@ from silo.inputs.ids import Id, check_kind, kind_of
 from silo.meter import Meter
 from silo.threads import spread
 
+T = TypeVar("T")
+
 _KEYS_AT_ONCE = 1 << 24
+_WAVE_BYTES = 64 << 20
 
 
 def bitmap(ordinals: Array) -> BitMap:
     return BitMap(ordinals.astype(np.uint32).data)
+
+
+def _hit(edges: Ints, positions: Ints) -> list[int]:
+    """Which of some back-to-back ranges hold any of the ascending positions."""
+    return list(np.flatnonzero(np.diff(positions.searchsorted(edges))).tolist())
 
 
 class Snapshot:
@@ -29,7 +38,9 @@ class Snapshot:
         self.folder = f"{name}/{DATA}"
         self._view: View | None = None
 
-    def _threads(self) -> int:
+    @property
+    def threads(self) -> int:
+        """For reads. They pay only where those wait for a network."""
         return 32 if self.reader.store.remote else 1
 
     def shards(self, segment: Segment, meter: Meter) -> tuple[Shard, ...]:
@@ -52,30 +63,70 @@ class Snapshot:
             section, "deleted", lambda data: (BitMap.deserialize(data.tobytes()), len(data)), meter
         )
 
+    def _part(self, segment: Segment, shard: Shard, first: int, base: int, deleted: BitMap) -> Part:
+        """`base` and `deleted` are the segment's."""
+        if deleted:  # Else parts share the one empty bitmap.
+            deleted = (deleted & BitMap(range(first, first + shard.documents))).shift(-first)
+        return Part(
+            self.folder, self.manifest.dim, shard, segment.name, first, base + first, deleted
+        )
+
     def parts(self, segments: Sequence[Segment], meter: Meter) -> tuple[Part, ...]:
-        parts, base, dim = [], 0, self.manifest.dim
+        parts, base = [], 0
         loaded = spread(
             lambda segment: (self.shards(segment, meter), self.deleted(segment, meter)),
             segments,
-            self._threads(),
+            self.threads,
         )
         for segment, (shards, deleted) in zip(segments, loaded, strict=True):
             first = 0
             for shard in shards:
-                own = deleted  # Parts with no deletions share one empty bitmap.
-                if deleted:
-                    own = (deleted & BitMap(range(first, first + shard.documents))).shift(-first)
-                if len(own) < shard.documents:
-                    parts.append(Part(self.folder, dim, shard, segment.name, first, base, own))
-                first, base = first + shard.documents, base + shard.documents
+                if (part := self._part(segment, shard, first, base, deleted)).live:
+                    parts.append(part)
+                first += shard.documents
+            base += first
         return tuple(parts)
+
+    def _with(self, parts: tuple[Part, ...]) -> View:
+        root = self.manifest
+        return View(root.uid, root.version, root.codec, root.tokens, parts)
 
     def view(self, meter: Meter) -> View:
         if self._view is None:
-            root = self.manifest
-            parts = self.parts(root.segments, meter)
-            self._view = View(root.uid, root.version, root.codec, root.tokens, parts)
+            self._view = self._with(self.parts(self.manifest.segments, meter))
         return self._view
+
+    def view_of(self, positions: Ints, meter: Meter) -> View:
+        """A view with at least the parts that hold these positions. No other listing is read."""
+        if self._view is not None:
+            return self._view
+        root, positions = self.manifest, np.sort(positions)
+        bases = bounds(np.array([segment.documents for segment in root.segments], np.int64))
+
+        def holding(at: int) -> list[Part]:
+            segment, base = root.segments[at], int(bases[at])
+            shards, deleted = self.shards(segment, meter), self.deleted(segment, meter)
+            firsts = bounds(np.array([shard.documents for shard in shards]))
+            return [
+                self._part(segment, shards[own], int(firsts[own]), base, deleted)
+                for own in _hit(firsts + base, positions)
+            ]
+
+        found = spread(holding, _hit(bases, positions), self.threads)
+        return self._with(tuple(part for parts in found for part in parts))
+
+    def waves(self, items: Iterable[T], size: Callable[[T], float]) -> Iterator[list[T]]:
+        """Runs of items to read side by side, in bounded memory."""
+        wave: list[T] = []
+        held = 0.0
+        for item in items:
+            if wave and (held + size(item) > _WAVE_BYTES or len(wave) == self.threads):
+                yield wave
+                wave, held = [], 0
+            wave.append(item)
+            held += size(item)
+        if wave:
+            yield wave
 
     def ordinals(self, segment: Segment, keys: Array, meter: Meter) -> Ints:
         """Each key's ordinal in a segment, deleted or not, or -1."""
@@ -111,7 +162,7 @@ class Snapshot:
             return ordinals[ordinals >= 0]
 
         new = [segment for segment in segments if segment.name not in known]
-        found = spread(hits, new, min(self._threads(), _KEYS_AT_ONCE // max(1, len(keys))))
+        found = spread(hits, new, min(self.threads, _KEYS_AT_ONCE // max(1, len(keys))))
         known.update(zip((segment.name for segment in new), found, strict=True))
         return known
 
@@ -121,7 +172,7 @@ class Snapshot:
         positions, base = np.full(len(ids), -1), 0
         segments = self.manifest.segments if ids else ()
         keys = idmap.keys_of(ids)
-        located = spread(lambda one: self.ordinals(one, keys, meter), segments, self._threads())
+        located = spread(lambda one: self.ordinals(one, keys, meter), segments, self.threads)
         for segment, ordinals in zip(segments, located, strict=True):
             if len(places := np.flatnonzero(ordinals >= 0)):
                 deleted = self.deleted(segment, meter)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from silo import limits
 from silo.catalog.catalog import Catalog
 from silo.catalog.snapshot import Snapshot
-from silo.client import lookups
+from silo.client import lookups, scans
 from silo.client.connection import Connection
 from silo.client.texts import documents, encoded_queries, encoder_of, question
 from silo.errors import InvalidInputError, NotFoundError
@@ -17,10 +17,11 @@ from silo.inputs.attributes import TEXT, check_attributes
 from silo.inputs.ids import check_ids
 from silo.inputs.vectors import query_list
 from silo.meter import Meter
-from silo.search.coordinator import Coordinator, Options
+from silo.search.coordinator import Coordinator
+from silo.search.options import Options
 from silo.search.results import Document, Match, SearchResult
 from silo.text.highlights import Highlight, highlights
-from silo.write import lifecycle, vacuum, writer
+from silo.write import upkeep, vacuum, writer
 from silo.write.vacuum import Report
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Collection:
         )
 
     def _written(self, catalog: Catalog, snapshot: Snapshot) -> None:
-        lifecycle.upkeep(catalog, snapshot, self._connection.threads, self._connection.discard)
+        upkeep.after_write(catalog, snapshot, self._connection.threads, self._connection.discard)
 
     def upsert(self, ids: Any, vectors: Any, attributes: Any = None) -> None:
         """Add documents, or replace those with the same ids, in one atomic and durable commit.
@@ -224,8 +225,8 @@ class Collection:
         """One version's documents as Arrow record batches, in no promised order."""
         vectors = limits.flag("vectors", vectors)
         catalog = self._connection.catalog(self.name)
-        batches = self._read(lambda at, meter: lookups.scan(at, where, select, vectors, meter))
-        return lookups.watched(batches, catalog)
+        batches = self._read(lambda at, meter: scans.scan(at, where, select, vectors, meter))
+        return scans.watched(batches, catalog)
 
     def info(self) -> lookups.Info:
         """Settings, counts, attribute types, and stored bytes by kind."""
@@ -243,7 +244,7 @@ class Collection:
 
     def compact(self) -> None:
         """Merge small shards, and rewrite those that hold deleted documents."""
-        lifecycle.compact(self._connection.catalog(self.name), self._connection.threads, Meter())
+        upkeep.compact(self._connection.catalog(self.name), self._connection.threads, Meter())
 
     def vacuum(self, older_than: timedelta = _GRACE, *, dry_run: bool = False) -> Report:
         """Delete objects that have been out of the manifest for this long."""
@@ -268,4 +269,4 @@ class Collection:
         As with `rescore=False`, a collection too small to settle its codec keeps the copy unused
         until it has grown.
         """
-        lifecycle.drop_copy(self._connection.catalog(self.name), self._connection.threads, Meter())
+        upkeep.drop_copy(self._connection.catalog(self.name), self._connection.threads, Meter())

@@ -1,32 +1,23 @@
 """Reads that need no workers: they run on one version, in this process."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, TypedDict
 
 import numpy as np
 
-from silo.arrays import Ints, bounds
 from silo.cache import documents
-from silo.catalog.catalog import Catalog
 from silo.catalog.snapshot import Snapshot
-from silo.errors import MissingObjectError, NotFoundError, UnavailableError
-from silo.filters.evaluate import matching_rows
+from silo.errors import NotFoundError
+from silo.filters.evaluate import matches
 from silo.filters.parse import parse
-from silo.filters.tree import may_match
 from silo.format.columns import PADDING
-from silo.format.view import Part
 from silo.inputs.attributes import describe
 from silo.inputs.ids import Id
 from silo.inputs.vectors import query_rows
 from silo.meter import Meter
-from silo.quantization.codec import restore
 from silo.quantization.query import BitQuery, Int8Query
-from silo.search.coordinator import names_in, selected
+from silo.search.options import names_in, selected
 from silo.search.results import Document, Match
-from silo.threads import spread
-
-_BATCH_BYTES, _BATCH_ROWS = 16 << 20, 65_536
 
 
 class Info(TypedDict):
@@ -53,62 +44,15 @@ def get(snapshot: Snapshot, ids: list[Id], select: Any, meter: Meter) -> list[Do
     names, positions = names_in(selected(select, snapshot.manifest)), snapshot.positions(ids, meter)
     known = np.flatnonzero(positions >= 0)
     distinct, again = np.unique(positions[known], return_inverse=True)
-    rows = documents.look_up(snapshot.reader, snapshot.view(meter), distinct, names, meter)
+    view = snapshot.view_of(distinct, meter)
+    rows = documents.look_up(snapshot.reader, view, distinct, names, meter)
     return [Document(ids[at], dict(rows[row])) for at, row in zip(known, again, strict=True)]
 
 
 def count(snapshot: Snapshot, where: Any, meter: Meter) -> int:
     if (node := parse(where, snapshot.manifest)) is None:
         return snapshot.manifest.documents
-    parts = [part for part in snapshot.view(meter).parts if may_match(node, part.shard)]
-    return sum(spread(lambda part: len(matching_rows(snapshot.reader, part, node, meter)), parts))
-
-
-def scan(snapshot: Snapshot, where: Any, select: Any, vectors: bool, meter: Meter) -> Iterator[Any]:
-    import pyarrow as pa
-
-    from silo.format.arrow import record_batch
-
-    root, reader = snapshot.manifest, snapshot.reader
-    node, schema, view = parse(where, root), selected(select, root), snapshot.view(meter)
-
-    def tokens(part: Part, rows: Ints) -> Any:
-        stored: Any = documents.tokens_of(reader, part, rows, root.rescore, meter)
-        stored = restore(stored, root.dim) if root.rescore else stored
-        each = pa.FixedSizeListArray.from_arrays(stored.reshape(-1), stored.shape[1])
-        edges = bounds(reader.head(part, meter).counts[rows]).astype(np.int32)
-        return pa.ListArray.from_arrays(edges, each)
-
-    def batches() -> Iterator[Any]:
-        for part in view.parts:
-            shard, matches = part.shard, matching_rows(reader, part, node, meter)
-            size = shard.whole.size - shard.bits.size + vectors * shard.tokens * root.dim * 4
-            step = min(_BATCH_ROWS, max(1, _BATCH_BYTES * shard.documents // size))
-            for at in range(0, len(matches), step):
-                rows = matches[at : at + step]
-                yield record_batch(
-                    documents.ids_of(reader, part, rows, meter),
-                    documents.attributes_of(reader, part, rows, names_in(schema), meter),
-                    schema,
-                    {"vectors": tokens(part, rows)} if vectors else {},
-                )
-
-    return batches()
-
-
-def watched(batches: Iterator[Any], catalog: Catalog) -> Iterator[Any]:
-    """A scan that tells damage from being overtaken. It cannot move to a newer version midway."""
-    try:
-        yield from batches
-    except MissingObjectError as error:
-        meter = Meter()
-        needed = catalog.reading(lambda at: at.objects(at.manifest.segments, meter), meter)
-        if any(name in str(error) for name in needed):
-            raise
-        raise UnavailableError(
-            f"A vacuum deleted the version of {catalog.name!r} that this scan was reading. "
-            "Scan again, and finish within the vacuum's grace period."
-        ) from None
+    return sum(len(rows) for _, rows in matches(snapshot.reader, snapshot.view(meter), node, meter))
 
 
 def explain(snapshot: Snapshot, query: Any, id_: Id, meter: Meter) -> list[Match]:
@@ -116,7 +60,7 @@ def explain(snapshot: Snapshot, query: Any, id_: Id, meter: Meter) -> list[Match
     tokens, positions = query_rows(query, root.dim), snapshot.positions([id_], meter)
     if positions[0] < 0:
         raise NotFoundError(f"There is no document {id_!r}.")
-    part, rows, _ = next(snapshot.view(meter).split(positions))
+    part, rows, _ = next(snapshot.view_of(positions, meter).split(positions))
     scorer = (Int8Query if root.rescore else BitQuery)(tokens, root.codec)
     cosines = scorer.similarities(documents.tokens_of(reader, part, rows, root.rescore, meter))
     padding = documents.attributes_of(reader, part, rows, [PADDING], meter)[0].get(PADDING, [])

@@ -71,24 +71,31 @@ def roles(schema: Any, name: str, columns: Columns) -> tuple[str | None, str, li
 def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
     import pyarrow as pa
 
+    from silo.format.pages import DeclinedError, Vectors
+
     try:
         source = _open(file)
         id_, vector, others = roles(source.schema_arrow, name, columns)
         wanted, groups = [vector, *others, *([] if id_ is None else [id_])], source.num_row_groups
         edges = bounds(np.array([source.metadata.row_group(at).num_rows for at in range(groups)]))
-        start = int(edges[1:].searchsorted(columns.skip, "right"))
-        first, size = int(edges[start]), _rows_a_batch(source, wanted)
-        for rows in source.iter_batches(size, range(start, groups), wanted):
-            early = min(max(columns.skip - first, 0), len(rows))
-            rows, first = rows.slice(early), first + early
-            yield Embeddings(
-                None if id_ is None else rows[id_].to_pylist(),
-                rows[vector],
-                rows.select(others) if others else None,
-                name,
-                range(first, first + len(rows)),
-            )
-            first += len(rows)
+        size, done = _rows_a_batch(source, wanted), columns.skip
+
+        def rest(direct: bool) -> Iterator[Embeddings]:
+            nonlocal done
+            start = int(edges[1:].searchsorted(done, "right"))
+            end, pages = int(edges[start]), Vectors(file, source, vector, start)
+            for rows in source.iter_batches(size, range(start, groups), wanted[direct:]):
+                vectors = pages.read(len(rows)) if direct else rows[vector]
+                if (end := end + len(rows)) > done:
+                    rows, numbers, done = rows[done - end :], range(done, end), end
+                    ids = None if id_ is None else rows[id_].to_pylist()
+                    attributes = rows.select(others) if others else None
+                    yield Embeddings(ids, vectors[-len(numbers) :], attributes, name, numbers)
+
+        try:
+            yield from rest(direct=True)
+        except DeclinedError:
+            yield from rest(direct=False)
     except pa.ArrowException as error:
         raise ValueError(str(error)) from None
 

@@ -14,8 +14,9 @@ from silo.cache import documents
 from silo.cache.reader import Reader
 from silo.filters.tree import All, Filter, Not, Path, Test, family_of, may_match
 from silo.format.columns import ordered
-from silo.format.view import Part
+from silo.format.view import Part, View
 from silo.meter import Meter
+from silo.threads import WAITING, spread
 
 _COMPARE = {"gt": "greater", "gte": "greater_equal", "lt": "less", "lte": "less_equal"}
 
@@ -174,3 +175,13 @@ def matching(reader: Reader, part: Part, where: Filter | None, meter: Meter) -> 
 def matching_rows(reader: Reader, part: Part, where: Filter | None, meter: Meter) -> Array:
     mask = matching(reader, part, where, meter)
     return np.arange(part.shard.documents) if mask is None else mask.nonzero()[0]
+
+
+def matches(reader: Reader, view: View, where: Filter, meter: Meter) -> list[tuple[Part, Array]]:
+    """The live rows that pass, in each part that may have some."""
+    parts = [part for part in view.parts if may_match(where, part.shard)]
+    waiting = reader.store.remote and not all(is_resident(reader, part, where) for part in parts)
+    rows = spread(
+        lambda part: matching_rows(reader, part, where, meter), parts, WAITING if waiting else 1
+    )
+    return list(zip(parts, rows, strict=True))

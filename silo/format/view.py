@@ -31,6 +31,12 @@ class Part:
     def live(self) -> int:
         return self.shard.documents - len(self.deleted)
 
+    @property
+    def document_bytes(self) -> float:
+        """All that is stored of its mean document."""
+        shard = self.shard
+        return (shard.whole.size + (shard.copy.size if shard.copy else 0)) / shard.documents
+
     @cached_property
     def alive(self) -> Mask | None:
         """None where every row is."""

@@ -1,8 +1,7 @@
 """Pin a version, check a search's options against it, run it on the workers, and report."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,103 +10,18 @@ from silo import limits
 from silo.cache import documents
 from silo.catalog.catalog import Catalog
 from silo.catalog.snapshot import Snapshot
-from silo.errors import InvalidInputError
-from silo.filters.parse import parse, unknown_attribute
-from silo.filters.tree import All, Filter, Not, Test
-from silo.format.columns import ordered
-from silo.format.model import Manifest
+from silo.filters.parse import parse
 from silo.format.view import View
-from silo.inputs.attributes import SCALARS, Schema, describe
-from silo.inputs.ids import Id, listed
+from silo.inputs.attributes import Schema
 from silo.inputs.vectors import query_rows
+from silo.search import groups
+from silo.search.options import Options, names_in, rescoring, selected
 from silo.search.plan import Request, Trace
 from silo.search.results import Hit, SearchResult, Stats
 from silo.search.stages import Answer
 from silo.search.worker import Workers
 
 _REACHES = 8, 64
-
-
-def selected(select: Any, root: Manifest) -> Schema:
-    """The kinds of "id" and of the attributes that `select` names."""
-    names = (
-        [] if select is None else [select] if isinstance(select, str) else listed("select", select)
-    )
-    schema: Schema = {"id": root.id_kind or "null"}
-    for name in names:
-        if name == "*":
-            schema |= root.schema
-        elif isinstance(name, str) and name in root.schema:
-            schema[name] = root.schema[name]
-        elif name != "id" and root.segments:
-            raise unknown_attribute(name, root)
-    return schema
-
-
-def names_in(schema: Schema) -> list[str]:
-    return [name for name in schema if name != "id"]
-
-
-def rescoring(rescore: Any, root: Manifest) -> int | None:
-    """The `rescore` argument as a request takes it."""
-    if rescore is None:
-        return None if root.rescore else 0
-    count = rescore if isinstance(rescore, bool) else limits.whole("rescore", rescore, 0, limits.K)
-    if count and not root.rescore:
-        raise InvalidInputError(
-            "This collection has no int8 copy to rescore with. Leave rescore out, or load the "
-            "vectors into a collection created with rescore=True."
-        )
-    return None if count is True else int(count)
-
-
-@dataclass(frozen=True)
-class Options:
-    """A search's arguments, as given."""
-
-    k: Any = 10
-    where: Any = None
-    select: Any = None
-    exact: Any = False
-    rescore: Any = None
-    effort: Any = 1.0
-    group_by: Any = None
-    timeout: Any = None
-    only: list[Id] | None = None
-
-
-def _check_group(name: Any, root: Manifest) -> None:
-    if name == "id":
-        raise InvalidInputError("Ids are unique, so group_by takes an attribute instead.")
-    if not root.segments:
-        return
-    if not isinstance(name, str) or name not in root.schema:
-        raise unknown_attribute(name, root)
-    if root.schema[name] not in SCALARS.values():
-        kind = describe(root.schema[name])
-        raise InvalidInputError(f"group_by needs single values, and {name!r} has type {kind}.")
-
-
-def _grouped(run: Callable[[Request], Answer], request: Request, name: str) -> Answer:
-    """The best hit of each of k groups. Each round leaves out the groups already found."""
-    best: dict[Any, tuple[float, Id, int]] = {}
-    where: list[Filter] = [] if request.where is None else [request.where]
-    while len(best) < request.k:
-        values = tuple(value for value in best if value is not None)
-        unseen: list[Filter] = [Not(Test((name,), "in", values))] if values else []
-        unseen += [Test((name,), "exists")] if None in best else []
-        k, narrowed = 3 * (request.k - len(best)) + 5, (*where, *unseen)
-        found = run(
-            replace(request, k=k, select=(name,), where=All(narrowed) if narrowed else None)
-        )
-        for id_, score, position, row in zip(*found[:4], strict=True):
-            value = ordered(row.get(name))
-            best.setdefault(value if value == value else np.nan, (-score, id_, position))
-        if len(found.ids) < k:
-            break
-    hits = sorted(best.values())[: request.k]
-    places = [hit[2] for hit in hits]
-    return Answer([hit[1] for hit in hits], [-hit[0] for hit in hits], places, [])
 
 
 class Coordinator:
@@ -173,10 +87,10 @@ class Coordinator:
         requests = [Request(query_rows(query, root.dim), *settings) for query in queries]
         if options.group_by is None:
             return self._run(view, requests, traces[: len(requests)])
-        _check_group(options.group_by, root)
+        groups.check(options.group_by, root)
 
         def grouped(request: Request, trace: Trace) -> Answer:
-            found = _grouped(
+            found = groups.best_of_each(
                 lambda one: self._run(view, [one], [trace])[0], request, options.group_by
             )
             places = np.array(found.positions, np.int64)

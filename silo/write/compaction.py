@@ -34,7 +34,6 @@ from silo.write.upload import StartOverError, Upload
 _FEWEST_MERGED = 5
 _TINY_TOKENS = 1024
 _DEAD_SEGMENT, _DEAD_SHARD = 1 / 3, 1 / 5
-_READ_AHEAD_BYTES = 64 << 20
 
 
 class Job(NamedTuple):
@@ -118,18 +117,10 @@ def _rewrite(upload: Upload, start: Snapshot, job: Job, threads: int) -> _Output
     root, reader, meter = start.manifest, start.reader, upload.meter
     segments = {segment.name: segment for segment in job.segments}
     sources: list[_Source] = []
-    kept, shards = [], ShardWriter(upload, threads)
-    waves: list[list[Part]] = [[]]
-    size = 0
+    shards, kept, rewritten = ShardWriter(upload, threads), list[Part](), list[Part]()
     for part in start.parts(job.segments, meter):
-        if part.shard.full and len(part.deleted) <= job.dead * part.shard.documents:
-            kept.append(part)
-            continue
-        waves[-1].append(part)
-        size += part.shard.whole.size + (part.shard.copy.size if part.shard.copy else 0)
-        if size > _READ_AHEAD_BYTES:
-            waves.append([])
-            size = 0
+        stays = part.shard.full and len(part.deleted) <= job.dead * part.shard.documents
+        (kept if stays else rewritten).append(part)
 
     def read(part: Part) -> Batch:
         rows = matching_rows(reader, part, None, meter)
@@ -144,10 +135,10 @@ def _rewrite(upload: Upload, start: Snapshot, job: Job, threads: int) -> _Output
         sources.append(_Source(segments[part.segment], rows + part.first, keys, True))
         return Member(part.shard, keys, rows)
 
-    for wave in waves:
-        for batch in spread(read, wave, 8 if reader.store.remote else threads):
+    for wave in start.waves(rewritten, lambda part: part.document_bytes * part.live):
+        for batch in spread(read, wave):
             shards.add(batch)
-    members = spread(keep, kept, 8) + shards.finish()
+    members = spread(keep, kept, start.threads) + shards.finish()
     return _Output(sources, write_segments(upload, members), root.schema)
 
 

@@ -11,12 +11,12 @@ from silo.cache import documents
 from silo.catalog.catalog import Catalog
 from silo.catalog.snapshot import Snapshot
 from silo.errors import NotFoundError
-from silo.filters.evaluate import matching_rows
+from silo.filters.evaluate import matches
 from silo.filters.parse import parse
-from silo.filters.tree import may_match
 from silo.format import idmap
 from silo.format.batch import Batch, Incoming
 from silo.format.model import Manifest
+from silo.format.view import Part
 from silo.inputs.attributes import Row, Schema, clashes, merge_schemas
 from silo.inputs.ids import Id, check_kind, kind_of
 from silo.meter import Meter
@@ -117,11 +117,18 @@ def update(
     def rewrite(upload: Upload, start: Snapshot, positions: Ints) -> Snapshot:
         root, shards = start.manifest, ShardWriter(upload, threads)
         sources: dict[str, int] = {}
-        for part, own, places in start.view(meter).split(positions):
+
+        def merged(share: tuple[Part, Ints, Ints]) -> Batch:
+            part, own, places = share
             old = documents.batch_of(start.reader, part, own, root.codec, root.copies, meter)
-            merged = [row | rows[place] for row, place in zip(old.rows, places, strict=True)]
-            shards.add(Batch(old.ids, old.counts, old.bits, old.records, merged, old.codec))
-            sources[part.segment] = sources.get(part.segment, 0) + len(own)
+            new = [row | rows[place] for row, place in zip(old.rows, places, strict=True)]
+            return Batch(old.ids, old.counts, old.bits, old.records, new, old.codec)
+
+        shares = start.view_of(positions, meter).split(positions)
+        for wave in start.waves(shares, lambda share: share[0].document_bytes * len(share[1])):
+            for (part, _, _), batch in zip(wave, spread(merged, wave), strict=True):
+                shards.add(batch)
+                sources[part.segment] = sources.get(part.segment, 0) + len(batch)
         segments = write_segments(upload, shards.finish())
         known: dict[str, Ints] = {}
 
@@ -155,10 +162,8 @@ def update(
 def _matching(snapshot: Snapshot, where: Any, meter: Meter) -> dict[str, Ints]:
     node = parse(where, snapshot.manifest)
     assert node is not None
-    parts = [part for part in snapshot.view(meter).parts if may_match(node, part.shard)]
     found: dict[str, list[Ints]] = {}
-    matches = spread(lambda part: matching_rows(snapshot.reader, part, node, meter), parts)
-    for part, rows in zip(parts, matches, strict=True):
+    for part, rows in matches(snapshot.reader, snapshot.view(meter), node, meter):
         found.setdefault(part.segment, []).append(rows + part.first)
     return {name: np.concatenate(rows) for name, rows in found.items()}
 

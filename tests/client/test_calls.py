@@ -146,6 +146,47 @@ def test_scan_filters_selects_and_returns_vectors(model, c):
         assert row["extra"] == attributes.get("extra")
 
 
+@pytest.mark.parametrize("rescore", [True, False])
+def test_a_scan_without_a_match_still_has_its_schema(db, rescore):
+    c = db.create("c", DIM, rescore=rescore)
+    assert pa.Table.from_batches(c.scan()).to_pydict() == {"id": []}
+    c.upsert([1], vectors(1), [{"n": 1}])
+    full, empty = (pa.Table.from_batches(c.scan({"n": n}, vectors=True)) for n in (1, 2))
+    assert (len(full), len(empty), empty.schema) == (1, 0, full.schema)
+
+
+def test_reads_of_many_shards_at_once_on_s3(s3_place):
+    with silo.connect(**s3_place) as db:
+        model = Model(db.create("c", DIM, shard_vectors=20))
+        model.upsert(list(range(30)), vectors(30), [{"n": n} for n in range(30)])
+        model.update(list(range(29, 0, -2)), [{"m": n} for n in range(15)])
+        model.check()
+
+
+def test_a_look_up_reads_only_the_listing_that_it_needs(db, folder):
+    c = db.create("c", DIM, shard_vectors=1)
+    c.upsert(range(6), vectors(6), [{"n": n} for n in range(6)])
+    (other,) = folder.glob("c/data/*.shards")
+    c.upsert(range(6, 12), vectors(6), [{"n": n} for n in range(6, 12)])
+    c.delete([8])
+    other.unlink()
+    c.evict()
+    c.update([9], [{"n": -1}])
+    assert [each.attributes["n"] for each in c.get([11, 8, 9, 6])] == [11, -1, 6]
+    assert len(c.explain(QUERY, 10)) == len(QUERY)
+
+
+def test_compact_forgets_names_that_no_document_has(model, c):
+    model.upsert(["x", "y"], vectors(2), [{"gone": 1, "unset": None}, {"null": None}])
+    model.delete(["x"])
+    assert c.count({"gone": 1}) == 0
+    c.compact()
+    assert c.info()["attributes"].keys() == {"n", "group", "null"}
+    with pytest.raises(silo.InvalidInputError, match="No document has"):
+        c.count({"gone": 1})
+    model.check()
+
+
 def test_a_scan_stays_on_its_version(c):
     scan = c.scan()
     first = next(scan)

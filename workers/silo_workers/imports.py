@@ -14,18 +14,13 @@ from silo.meter import Meter
 from silo.search.host import unquoted
 from silo.store import open_store
 from silo.write.upload import StartOverError
+from silo_workers.nodes import nodes
 
 T = TypeVar("T")
 
 
 def _nodes() -> list[dict[str, float]]:
-    """The resources of each node that can run a task."""
-    import ray
-
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    if not (nodes := [node for node in nodes if node.get("CPU", 0) >= 1]):
-        raise UnavailableError("The Ray cluster has no node with a CPU. Add one, and try again.")
-    return nodes
+    return [node["Resources"] for node in nodes()[1].values()]
 
 
 def _perform(runner: "RayRunner", task: Task[T]) -> T | Exception:

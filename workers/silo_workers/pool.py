@@ -24,6 +24,7 @@ from silo.search.fanout import Roster
 from silo.search.host import Status
 from silo_workers.actor import ALLOCATOR, CONCURRENCY, SiloWorker
 from silo_workers.local import acquire
+from silo_workers.nodes import nodes
 
 log = logging.getLogger(__name__)
 
@@ -97,10 +98,8 @@ def _grow(record: _Record, count: int, shared: bool) -> tuple[_Record, dict[str,
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
-    cpus = {id_: node["Resources"].get("CPU", 0) for id_, node in sorted(alive.items())}
-    if not (cpus := {id_: cores for id_, cores in cpus.items() if cores}):
-        raise UnavailableError("The Ray cluster has no node with a CPU. Add one, and try again.")
+    alive, working = nodes()
+    cpus = {id_: node["Resources"]["CPU"] for id_, node in working.items()}
     homes = list(record.nodes)
     on_node = Counter(homes)
     while len(homes) < (count or len(cpus)):
