@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from operator import call
 from typing import Any, TypeVar
 
 from silo.arrays import Array, Bytes, Ints, bounds
@@ -19,13 +20,15 @@ from silo.format.view import Part
 from silo.meter import Meter
 from silo.quantization.codec import width
 from silo.store import Store
-from silo.threads import spread
+from silo.threads import WAITING, spread
 
 T = TypeVar("T")
 Scorer = Callable[[Bytes, Ints, Array], Array]
 """Scores documents from their bytes, their offsets in those, and their token counts."""
 
 _BITS_FIRST, _COPY_NEXT = 0, 1
+_LARGE_BYTES = 1 << 20
+"""Smaller shards on a local disk are decoded soonest by one thread."""
 _STREAMS = 2
 """Sections of one kind on their way to disk at once. Each buffers its chunks ahead."""
 
@@ -171,7 +174,8 @@ class Reader:
         # Where the disk holds everything, the copies need not wait their turn.
         if disk and sum(p.shard.whole.size + copy_of(p).span.size for p in rest) < disk.budget / 2:
             jobs, rest = [partial(to_disk, rest), *jobs], ()
-        spread(lambda job: job(), jobs)
+        large = sum(part.shard.bits.size for part in parts) > _LARGE_BYTES * len(parts)
+        spread(call, jobs, WAITING if self.tiers.is_far or large else 1)
         to_disk(rest)
 
     def discard(self, prefixes: tuple[str, ...]) -> None:

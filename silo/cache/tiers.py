@@ -49,6 +49,8 @@ def is_small_for(size: int, pieces: int) -> bool:
 class Tiers:
     def __init__(self, store: Store, disk: Disk | None) -> None:
         self.store, self.disk = store, disk
+        self.is_far = store.remote or disk is not None
+        """Whether reads of the store wait for a network. A folder with a disk tier is a mount."""
         self._copying: set[str] = set()
         self._copied = threading.Condition()
 

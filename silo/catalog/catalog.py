@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from operator import call
 from typing import Any, TypeVar
 
 import msgspec
@@ -115,7 +116,7 @@ class Catalog:
                 return error
 
         jobs: list[Callable[[], Any]] = [partial(self.snapshot, meter), guess]
-        current, outcome = spread(lambda job: job(), jobs)
+        current, outcome = spread(call, jobs)
         return current, outcome
 
     def reading(

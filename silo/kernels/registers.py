@@ -36,7 +36,7 @@ def fill_tables(tokens: Array, weights: Array, tables: Bytes) -> int:
     """Fill `tables`, laid out as [token][group][value], with each token over its weight.
 
     Each token's first table is raised by its negative values, so that no sum is below zero.
-    Returns what must be added to a document's score to undo that.
+    Returns the `base` that undoes that.
     """
     negative = 0
     for row in range(len(tokens)):
@@ -69,10 +69,10 @@ def _keys(c: Any) -> Any:
 
 
 @kernel
-def add_maxima(
-    tables: Bytes, weights: Array, bits: Bytes, starts: Ints, counts: Array, out: Array
+def sum_maxima(
+    tables: Bytes, weights: Array, base: int, bits: Bytes, starts: Ints, counts: Array, out: Array
 ) -> bool:
-    """Add to `out` each document's weighted sum, over the query tokens, of its best look-up.
+    """Write `base` plus each document's weighted sum, over the query tokens, of its best look-up.
 
     Declines, with False, documents that are too short to load or would leave most lanes idle.
     """
@@ -104,5 +104,5 @@ def add_maxima(
             for row in range(rows):
                 total += lane_max(load(best, row * 64, zero)) * weights[first + row]
                 store(best, row * 64, zero)
-            out[document] += total
+            out[document] = total + (out[document] if turn else base)
     return True

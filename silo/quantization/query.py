@@ -108,8 +108,8 @@ class Sketch(_Scorer):
 
     def score(self, bits: Bytes, starts: Ints, counts: Array) -> Array:
         if self._small is not None:
-            out = np.full(len(starts), self._base, np.int32)
-            if registers.add_maxima(self._small, self._weights, bits, starts, counts, out):
+            out, query = np.empty(len(starts), np.int32), (self._small, self._weights, self._base)
+            if registers.sum_maxima(*query, bits, starts, counts, out):
                 return out
         return super().score(bits, starts, counts)
 

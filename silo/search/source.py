@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from operator import call
 from typing import TypeVar
 
 import numpy as np
@@ -27,6 +28,10 @@ R = TypeVar("R")
 
 _THREAD_BYTES = 1_000_000
 """Scoring this many bytes pays for waking a thread."""
+_JOB_BYTES = 100_000
+"""Threads with smaller jobs spend more on taking turns at Python's lock than they save."""
+_INDEX_SAVING = 50
+"""About how many times quicker a shard's index is than a scan."""
 _NEAR_BYTES, _FAR_BYTES = 1_500_000, 8 << 20
 """Of the int8 copy at once: what stays in the CPU's cache, and what a remote read may buffer."""
 _NOTHING = Gathered({}, ranking.EMPTY), 0
@@ -47,6 +52,11 @@ class LocalSource:
             scores = kernel(*arguments)
         self._computing.append(time.perf_counter() - started)
         return scores
+
+    def _spread(self, job: Callable[[T], R], items: Sequence[T], size: float) -> list[R]:
+        """Run jobs that go through `size` bytes in all, and wait for no network."""
+        worth = size > max(2 * _THREAD_BYTES, _JOB_BYTES * len(items))
+        return spread(job, items, self.threads if worth else 1)
 
     def _waiting(self, job: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Many jobs may wait for the store at once, but no more than `threads` compute."""
@@ -70,15 +80,19 @@ class LocalSource:
         return np.concatenate(spread(score, range(0, len(starts), step), self.threads))
 
     def _run(
-        self, warm: Sequence[Callable[[], T]], cold: Sequence[Callable[[], T]], size: float
+        self,
+        warm: Sequence[Callable[[], T]],
+        cold: Sequence[Callable[[], T]],
+        sizes: Sequence[float],
     ) -> list[T]:
-        """Warm jobs go first, before cold ones can evict what they need."""
+        """Warm jobs go first, before cold ones can evict what they need. Each kind has a size."""
         started = time.perf_counter()
-        results = spread(lambda job: job(), warm, self.threads if size > 2 * _THREAD_BYTES else 1)
+        results = self._spread(call, warm, sizes[0])
         self.trace.score_seconds += (middle := time.perf_counter()) - started
         if cold:
             self._computing.clear()
-            results += self._waiting(lambda job: job(), cold)
+            far = self.reader.tiers.is_far
+            results += self._waiting(call, cold) if far else self._spread(call, cold, sizes[1])
             spent = time.perf_counter() - middle
             computing = min(sum(self._computing) / self.threads, spent)
             self.trace.score_seconds += computing
@@ -136,19 +150,18 @@ class LocalSource:
 
     def gather(self) -> Gathered:
         plan, where = self.plan, self.plan.request.where
-        warm, cold, unread, size = [], [], [], 0.0
+        warm, cold, unread, sizes = [], [], [], [0.0, 0.0]
         for part in plan.view.parts:
             if where is not None and not may_match(where, part.shard):
                 continue
             indexed = plan.uses_index(part, part.live)
-            if self.reader.resident(part, "head") is None:
+            headless = self.reader.resident(part, "head") is None
+            if headless:
+                cold.append(partial(self._fetch_head, part))
                 unread += [part] if indexed and where is None else []
-                cold += [partial(self._fetch_head, part), partial(self._gather_part, part)]
-            elif not self._is_warm(part, indexed):
-                cold.append(partial(self._gather_part, part))
-            else:
-                warm.append(partial(self._gather_part, part))
-                size += part.shard.bits.size / (100 if indexed else 1)
+            here = not headless and self._is_warm(part, indexed)
+            (warm if here else cold).append(partial(self._gather_part, part))
+            sizes[not here] += part.shard.bits.size / (_INDEX_SAVING if indexed else 1)
         if unread:  # Bits that the shortlist would hydrate anyway can come beside the index.
             rows = (
                 plan.shortlist
@@ -160,7 +173,7 @@ class LocalSource:
             ]
         if len(warm) + len(cold) > 1:
             _ = plan.scorer  # Before threads race to make it.
-        found = self._run(warm, cold, size)
+        found = self._run(warm, cold, sizes)
         self.trace.documents_scored += sum(scored for _, scored in found)
         return combine(plan, [gathered for gathered, _ in found])
 
@@ -172,12 +185,12 @@ class LocalSource:
 
         warm: list[Callable[[], None]] = []
         cold: list[Callable[[], None]] = []
-        size = 0.0
+        sizes = [0.0, 0.0]
         for part, rows, places in self.plan.view.split(positions):
             here = self.reader.resident(part, "bits") is not None
             (warm if here else cold).append(partial(job, part, rows, places))
-            size += part.shard.bits.size * len(rows) / part.shard.documents
-        self._run(warm, cold, size)
+            sizes[not here] += part.shard.bits.size * len(rows) / part.shard.documents
+        self._run(warm, cold, sizes)
         self.trace.documents_scored += len(positions)
         return scores
 
@@ -201,7 +214,7 @@ class LocalSource:
         if far:
             self._waiting(job, jobs)
         else:
-            spread(job, jobs, self.threads if size > 2 * _THREAD_BYTES else 1)
+            self._spread(job, jobs, size)
         self.trace.documents_rescored += len(positions)
         self.trace.rescore_seconds += time.perf_counter() - started
         return scores
