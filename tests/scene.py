@@ -42,6 +42,7 @@ def _write_files():
     pq.write_table(_table(["extra"], VECTORS[:1]), "extra.parquet")
     pq.write_table(_table(QUERY_IDS, QUERIES), "queries.parquet")
     np.save("query.npy", QUERIES[0])
+    Path("notes.csv").write_text("id,title,text,year\n007,Tides,The sea rises.,2021\n")
     judged = [f"{query}\t{document}\t1\n" for query in QRELS for document in QRELS[query]]
     Path("test.tsv").write_text("".join(["query-id\tcorpus-id\tscore\n", *judged]))
 

@@ -17,14 +17,16 @@ from silo.cli.options import (
     check_output,
     parse_where,
 )
-from silo.cli.output import print_fields, print_json, progress, say, size
+from silo.cli.output import print_fields, print_json, progress, quiet_models, say, size
 from silo.cli.target import Target, on_collection
 
 
 @on_collection
 def evaluate(
     target: Target,
-    queries: Annotated[Path, Argument(metavar="QUERIES", help="A file of query embeddings.")],
+    queries: Annotated[
+        Path, Argument(metavar="QUERIES", help="A file of embeddings, or of questions.")
+    ],
     qrels: Qrels = None,
     k: K = 10,
     run: Annotated[Path | None, Option(metavar="FILE", help="Save a TREC run file.")] = None,
@@ -41,6 +43,7 @@ def evaluate(
     """Measure relevance, recall, latency and reads for a set of queries."""
     check_output(run, queries, qrels)
     options = {"where": parse_where(where), "rescore": rescore, "effort": effort, "exact": exact}
+    quiet_models()
     with target.open() as collection, progress("Searching") as show:
         if warm:
             collection.warm()

@@ -1,5 +1,7 @@
 """The `silo` command: its table of commands, and how failures end."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 
 import typer
@@ -37,8 +39,16 @@ def _start(context: typer.Context) -> None:
         typer.echo(context.get_help())
 
 
+def _collect_seldom() -> None:
+    """Most of a command's objects come of imports and last, so looking for cycles is waste."""
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The status is 1 for a failure, 2 for bad usage and 130 for Ctrl-C."""
+    if arguments is None:  # The process is the command's own.
+        _collect_seldom()
     try:
         return int(app(arguments, prog_name="silo", standalone_mode=False) or 0)
     except typer.TyperException as error:

@@ -72,7 +72,7 @@ def search(
 
 
 def _described(collection: "Collection", query: Any, hit: "Hit", explain: bool) -> dict[str, Any]:
-    found = {"id": hit.id, "score": hit.score, "attributes": hit.attributes}
+    found: dict[str, Any] = {"id": hit.id, "score": hit.score, "attributes": hit.attributes}
     if explain and isinstance(query, str):
         found["highlights"] = collection.highlight(query, hit.id)
     elif explain:

@@ -26,6 +26,10 @@ def _listing(names: Iterable[str]) -> str:
     return ", ".join(shown[:12] + ["..."] * (len(shown) > 12)) or "nothing"
 
 
+class NoTextError(InvalidInputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Columns:
     """The user's choice of columns. None finds one."""
@@ -58,9 +62,9 @@ class Columns:
             return [name or "" for name in found]
         return [name for name in found if name] if all(found) else []
 
-    def no_text(self, file: str, names: list[str]) -> InvalidInputError:
+    def no_text(self, file: str, names: list[str]) -> NoTextError:
         wanted = _listing(self.text) if self.text else "of text"
-        return InvalidInputError(
+        return NoTextError(
             f"{file} has no column {wanted} among {_listing(filter(None, names))}. Name one with "
             "--text-column (text_column in Python)."
         )

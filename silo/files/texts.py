@@ -16,7 +16,7 @@ from silo.files.opening import Opener, open_local, opened, suffix_of
 from silo.inputs.attributes import TEXT, Row
 from silo.inputs.ids import check_ids
 
-BATCH_TEXTS, _BATCH_CHARACTERS = 64, 1 << 20
+BATCH_TEXTS, _BATCH_CHARACTERS = 32, 1 << 20
 
 
 def _json_records(file: IO[bytes], name: str, columns: Columns) -> Iterator[Record]:

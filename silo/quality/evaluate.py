@@ -14,7 +14,7 @@ from silo.errors import InvalidInputError
 from silo.inputs.ids import Id, IdKind, kind_of
 from silo.quality import runs
 from silo.quality.judgments import Judgments
-from silo.quality.sources import read_queries
+from silo.quality.sources import encoded_questions, read_queries
 from silo.search.results import SearchResult
 
 
@@ -57,12 +57,15 @@ def evaluate(
 
     `queries` and `qrels` are as for `advise`. Caches are taken as they are: call `warm` or `evict`
     first. `against_exact=False` saves a full scan for each query. `progress` gets (done, total).
+    A collection with a model also takes a file of questions, or a mapping from ids to them.
     """
     if not isinstance(collection, Collection):
         raise InvalidInputError(
             f"evaluate needs a collection from Database.open, not {limits.shown(collection)}."
         )
     k, info = limits.whole("k", k, 1, limits.K), collection.info()
+    if info["model"] is not None:
+        queries = encoded_questions(queries, info["model"])
     asked = read_queries(queries, query_ids, info["dim"])
     judgments = None if qrels is None else Judgments(qrels, list(asked))
     total = len(asked) * (1 + limits.flag("against_exact", against_exact))

@@ -11,9 +11,12 @@ from silo import limits
 from silo.arrays import Array, bounds
 from silo.errors import InvalidInputError
 from silo.files.batch import Embeddings, dimension_of
-from silo.files.embeddings import read_embeddings
+from silo.files.columns import Columns, NoTextError
+from silo.files.embeddings import holds_text, read_embeddings
+from silo.files.texts import read_texts
 from silo.inputs.ids import Id, check_ids, repeated
 from silo.inputs.vectors import document_rows, query_rows
+from silo.text.encoder import checked_text, encoder_for
 
 _DOCUMENTS_A_BATCH = 256
 
@@ -78,6 +81,26 @@ def arrays_of(batch: Embeddings) -> list[Array]:
         blocks[home][first - starts[home] : end - starts[home]]
         for home, (first, end) in zip(homes, pairwise(edges.tolist()), strict=True)
     ]
+
+
+def encoded_questions(source: Any, model: str) -> Any:
+    """Vectors by id, for a file of text or a mapping to text. Anything else is left as it is."""
+    columns = Columns(text=())
+    if _is_path(source) and holds_text(name := os.fspath(source), columns):
+        asked: dict[Id, str] = {}
+        try:
+            for batch in read_texts(name, columns):
+                for at, id_ in enumerate(batch.ids):
+                    if id_ in asked:
+                        raise batch.error(at, repeated(id_))
+                    asked[id_] = batch.vectors[at]
+        except NoTextError:
+            return source
+        source = asked
+    if not isinstance(source, Mapping) or not any(isinstance(q, str) for q in source.values()):
+        return source
+    texts = [checked_text(text, f"Query {id_!r}") for id_, text in source.items()]
+    return dict(zip(source, encoder_for(model).encode(texts, "query"), strict=True))
 
 
 def read_queries(source: Any, ids: Any, dim: int | None = None) -> dict[Id, Array]:

@@ -23,7 +23,7 @@ def highlights(encoder: Encoder, question: str, text: str) -> list[Highlight]:
     cosines = asked.vectors @ found.vectors.T
     pairs = zip(asked.spans, cosines.argmax(axis=1), cosines.max(axis=1).tolist(), strict=True)
     return [
-        Highlight(question[slice(*token)], text[slice(*span)], *span, similarity)
+        Highlight(question[slice(*token)], text[slice(*span)], span[0], span[1], similarity)
         for token, best, similarity in pairs
         if token and (span := found.spans[best])
     ]

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,10 @@ def stored_name(model: Any) -> str:
     name = str(model) if isinstance(model, Path) else model
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise InvalidInputError(f"model must be a name or a folder, not {limits.shown(model)}.")
-    folder = Path(name).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else name
+    with suppress(OSError, RuntimeError):
+        if (folder := Path(name).expanduser()).is_dir():
+            return str(folder.resolve())
+    return name
 
 
 @contextmanager
@@ -90,7 +92,7 @@ def _failure(name: str, error: Exception) -> SiloError:
             f"There is no model {name}. Give a folder, or a full name on the Hugging Face hub "
             "such as colbert-ir/colbertv2.0."
         )
-    if not Path(name).is_dir() and chain & {"LocalEntryNotFoundError", "HfHubHTTPError"}:
+    if chain & {"LocalEntryNotFoundError", "HfHubHTTPError"}:
         return UnavailableError(f"Cannot download the model {name}: {cause}.")
     pickled = isinstance(error, OSError) and "safetensors" in str(error)
     return InvalidInputError(f"Cannot load the model {name}: {_PICKLED if pickled else cause}.")

@@ -128,3 +128,13 @@ def test_from_the_command_line(tmp_path, models, run):
     [hit] = run("search", target, "ted tar", "-k", 1, "--explain", "--json")["hits"]
     found, _ = hit["highlights"]
     assert hit["attributes"]["text"][found["start"] : found["end"]] == found["text"] == "ted"
+
+
+def test_eval_takes_questions(tmp_path, models, run):
+    pytest.importorskip("ir_measures")
+    run("import", target := tmp_path / "c", write(tmp_path / "a.csv"), "--model", models["multi"])
+    asked = write(tmp_path / "q.jsonl", [{"_id": "q", "text": ROWS[7]["text"]}])
+    (qrels := tmp_path / "qrels").write_text("q 0 007 1")
+    assert run("eval", target, asked, "--qrels", qrels, "--json")["ndcg"] == 1
+    vectors = write(tmp_path / "v.jsonl", [{"_id": "q", "vector": [1] * 48}])
+    assert run("eval", target, vectors, "--json")["queries"] == 1
