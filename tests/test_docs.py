@@ -79,13 +79,22 @@ def tokens(page):
 def examples(page):
     for before, token in pairwise([None, *tokens(page)]):
         marker = {}
-        if before and before.content.startswith("<!-- example"):
+        if before and before.type == "html_block" and before.content.startswith("<!-- example"):
             found = re.fullmatch(r"<!-- example: (needs|skip) (\S.*) -->\s*", before.content)
             assert found and token.type == "fence", f"{page.name}: a stray {before.content}"
             marker = {found[1]: found[2]}
         if token.type == "fence" and token.info not in DATA:
             assert token.info in {"python", *SHELLS}, f"{page.name}: what is {token.info!r}?"
             yield Example(page, token.map[0] + 1, token.info, token.content, **marker)
+
+
+def write_shown_files(page):
+    """A block of data that is introduced by "`NAME.SUFFIX`:" is that file."""
+    blocks = [token for token in tokens(page) if token.content]
+    for before, token in pairwise(blocks):
+        name = re.search(r"`([\w-]+\.\w+)`:$", before.content)
+        if name and token.type == "fence" and token.info in DATA:
+            Path(name[1]).write_text(token.content, "utf-8")
 
 
 def parse(arguments):
@@ -140,6 +149,7 @@ def test_examples_run(page, moto, tmp_path, monkeypatch):
     # Silo refuses this address, so "auto" cannot join a cluster that the machine is part of.
     monkeypatch.setenv("RAY_ADDRESS", "none")
     with scene() as given:
+        write_shown_files(page)
         variables = {} if page == README else given  # A newcomer has defined nothing yet.
         for example in ready:
             with NEEDS.get(example.needs, nullcontext)():
