@@ -20,7 +20,7 @@ from bench.report import Report, target
 from bench.timing import each, race, restart_on_one_thread, timed
 from silo.quantization.codec import PLAIN, record_size, width
 from silo.quantization.encode import encode
-from silo.quantization.query import BitQuery, Int8Query
+from silo.quantization.query import BitQuery, Int8Query, Sketch
 from silo.threads import spread
 
 SILO, NUMPY, NUMKONG = "Silo int8×binary", "NumPy fp32", "NumKong f32"
@@ -207,6 +207,35 @@ def _pairings(shape, query, real, corpus, count):
         }
 
 
+def _first_passes(real, queries):
+    """Each way to score a shortlist, on documents that lie apart as a search's do."""
+    rng, bits = np.random.default_rng(0), real.encoded.bits.reshape(-1)
+
+    def without_registers(query):
+        sketch = Sketch(query)
+        sketch._small = None
+        return sketch
+
+    def unmerged(query):
+        with patch("silo.quantization.query._ALIKE", 2.0):
+            return Sketch(query)
+
+    forms = {
+        "Whole query, byte tables": lambda query: query,
+        "Rounded, in-register tables": unmerged,
+        "Sketch, byte tables": without_registers,
+        "Sketch, in-register tables": Sketch,
+    }
+    times = {name: [] for name in forms}
+    for query in queries:
+        for name, form in forms.items():
+            rows = np.sort(rng.choice(len(real.counts), 350, replace=False))
+            scorer, counts = form(BitQuery(query, PLAIN)), real.counts[rows]
+            _, ms = timed(scorer.score, bits, real.edges[rows] * width(real.dim), counts)
+            times[name].append(ms * 1e6 / counts.sum())
+    return [{"Scorer": name, "ns a document token": median(own)} for name, own in times.items()]
+
+
 def _whole_search(corpus, count):
     """Full scans of sign bits through the client, in a folder."""
     queries, inside, score = corpus.queries.vectors[:count], [], BitQuery.score
@@ -273,6 +302,11 @@ def main():
         f"Sizes and times are for a 33×128 query and {documents:,} documents of 786×128. Quality "
         f"is for {count} queries on {corpus.name}. Both binary × binary kernels rank by Hamming "
         "distance, so its quality is measured once.",
+    )
+    report.table(
+        "first-pass",
+        _first_passes(real, corpus.queries.vectors[:count]),
+        f"Medians over {count} queries, each on 350 documents of {corpus.name} drawn at random.",
     )
     del shape, real
 
