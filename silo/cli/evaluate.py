@@ -40,7 +40,7 @@ def evaluate(
     ] = True,
     as_json: Json = False,
 ) -> None:
-    """Measure relevance, recall, latency and reads for a set of queries."""
+    """Measure relevance, recall, latency and reads for some queries."""
     check_output(run, queries, qrels)
     options = {"where": parse_where(where), "rescore": rescore, "effort": effort, "exact": exact}
     quiet_models()

@@ -17,7 +17,7 @@ _FILES = (
 @on_collection
 def load(
     target: Target,
-    files: Annotated[list[str], Argument(metavar="FILE...", help=_FILES)],
+    files: Annotated[list[str], Argument(metavar="FILE", help=_FILES)],
     model: Annotated[
         str | None,
         Option(metavar="NAME", help="Encode text with this sentence-transformers model."),

@@ -54,7 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "silo"
-        complain(f"{error.format_message().rstrip('.')}. See `{command} --help`.")
+        message = error.format_message().rstrip(".")
+        complain(f"{message}{'' if message.endswith('?') else '.'} See `{command} --help`.")
         return error.exit_code
     except (SiloError, OSError) as error:
         complain(str(error))

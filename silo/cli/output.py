@@ -79,6 +79,9 @@ def print_fields(fields: Mapping[str, object]) -> None:
 
 def quiet_models() -> None:
     """Keep the bars and remarks of a model's libraries out of a command's output."""
+    import logging
+
+    logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():

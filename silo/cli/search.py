@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def search(
     target: Target,
     question: Annotated[
-        str | None, Argument(metavar="[QUESTION]", help="Text, for a collection with a model.")
+        str | None, Argument(metavar="QUESTION", help="Text, for a collection with a model.")
     ] = None,
     vectors: Annotated[
         Path | None,
@@ -41,7 +41,7 @@ def search(
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="A deadline.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Find the documents that best match a question, or a query's vectors."""
+    """Find the best documents for a question, or for vectors."""
     from silo.files.arrays import read_query
     from silo.inputs.attributes import TEXT
 

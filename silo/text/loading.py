@@ -68,6 +68,8 @@ def _settings(name: str, file: str) -> dict[str, Any]:
 
 def _is_multi_vector(name: str) -> bool:
     """Either class would load the other's models, and make up the layers that it misses."""
+    if "/" not in name:  # Short for one of the library's own, which are all single-vector.
+        return False
     saved = _settings(name, "config_sentence_transformers.json")
     kind = saved.get("model_type")
     designs = "".join(_settings(name, "config.json").get("architectures") or ())
@@ -93,7 +95,7 @@ def _failure(name: str, error: Exception) -> SiloError:
             "such as colbert-ir/colbertv2.0."
         )
     if chain & {"LocalEntryNotFoundError", "HfHubHTTPError"}:
-        return UnavailableError(f"Cannot download the model {name}: {cause}.")
+        return UnavailableError(f"Cannot download the model {name}. Check its name. {cause}.")
     pickled = isinstance(error, OSError) and "safetensors" in str(error)
     return InvalidInputError(f"Cannot load the model {name}: {_PICKLED if pickled else cause}.")
 
