@@ -14,9 +14,10 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
+import silo
 from bench import everything_calls as script
 from bench import scratch
-from bench.everything_data import SHAPES, make
+from bench.everything_data import SHAPES, make, texts
 from bench.everything_meter import once
 from bench.report import OUT, Report
 from bench.servers import BUCKET, seaweedfs
@@ -28,9 +29,11 @@ _FLOOR_MS, _FLOOR_MB = 1, 16
 
 
 def default_shapes(mode, store):
-    if mode == "cli":
+    if mode == "cli" or (mode, store) == ("ray", "s3"):
         return ["passages"]
-    return list(SHAPES) if (mode, store) == ("process", "folder") else ["passages", "shards"]
+    if store == "s3":  # 500 shards take minutes there.
+        return ["passages", "50-shards"]
+    return ["passages", "500-shards"] if mode == "ray" else [s for s in SHAPES if s != "50-shards"]
 
 
 def save(mode, store, shape, sizes):
@@ -113,6 +116,7 @@ def report():
         ("process", "Call", pick("{2}", ["process"], ["folder"])),
         ("elsewhere", "Call", remote),
         ("commands", "Command", pick("{1}: {2}", ["cli"], STORES)),
+        ("text", "Call", pick("200 texts", ["text"], ["folder"])),
     ]:
         if columns:
             out.table(key, _rows(heading, columns, growth), "Synthetic data. Times are in ms.")
@@ -125,6 +129,7 @@ def main():
     parser.add_argument("--modes", nargs="*", choices=MODES, default=MODES)
     parser.add_argument("--stores", nargs="+", choices=STORES, default=STORES)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, help="By default, a few a mode.")
+    parser.add_argument("--model", help="Time the calls on text too. It takes the text extra.")
     options = parser.parse_args()
     with ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="silo-bench-")))
@@ -135,6 +140,11 @@ def main():
                 measure(mode, store, shapes, server() if store == "s3" else None, work)
         if "other" in options.modes:
             save("other", "folder", "none", [script.other_commands()])
+        if options.model:
+            runs = [script.text_calls(options.model, texts(n), work / str(n)) for n in (20, 200)]
+            with silo.connect(work / "first") as db:  # Loads the model.
+                db.create("c", model=options.model).upsert_texts([0], texts(1))
+            save("text", "folder", "none", runs)
     report()
 
 

@@ -4,6 +4,7 @@ Each generator yields a name, whether the job itself grows with the collection, 
 """
 
 import asyncio
+import json
 import os
 import sys
 from datetime import timedelta
@@ -35,8 +36,6 @@ def _searches(c, data):
     queries, some = data.queries, data.ids[:: len(data.ids) // 100]
     yield "search, cold", True, repeated(lambda at: c.search(queries[at]), 4, c.evict)
     yield "warm", True, repeated(lambda _: c.warm(), 3, c.evict)
-    yield "evict", True, repeated(lambda _: c.evict(), 3, c.warm)
-    c.warm()
     for name, options in SEARCHES.items():
         yield name, True, repeated(lambda at, options=options: c.search(queries[at], **options))
     yield f"search_batch of {QUERIES}", True, repeated(lambda _: c.search_batch(queries))
@@ -49,6 +48,7 @@ def _searches(c, data):
     yield "explain", False, repeated(lambda at: c.explain(queries[at], some[at]))
     yield "get 1", False, repeated(lambda at: c.get([some[at]]))
     yield "get 100", False, repeated(lambda _: c.get(some))
+    yield "evict", True, once(c.evict)
     yield "get 1, cold", False, repeated(lambda at: c.get([some[at]]), 4, c.evict)
 
 
@@ -115,6 +115,27 @@ def commands(uri, endpoint, data):
         db.drop("c")
     if not endpoint:
         yield "advise", True, command(SILO, "advise", data.file, queries)
+
+
+def text_calls(model, texts, folder):
+    ids, question = list(range(len(texts))), texts[0][:60]
+    folder.mkdir()
+    file = folder / "texts.jsonl"
+    file.write_text(
+        "".join(f"{json.dumps({'id': at, 'text': texts[at]})}\n" for at in ids), "utf-8"
+    )
+    with silo.connect(folder, cache_dir=folder / "cache") as db:
+        c = db.create("c", model=model)
+        yield "upsert_texts", True, once(lambda: c.upsert_texts(ids, texts))
+        yield "db.import_files", True, once(lambda: db.import_files("d", file, model=model))
+        yield "search", True, repeated(lambda _: c.search(question))
+        yield "highlight", False, repeated(lambda at: c.highlight(question, at))
+    yield "silo import --model", True, command(SILO, "import", folder / "e", file, "--model", model)
+    yield (
+        "silo search --explain",
+        True,
+        command(SILO, "search", folder / "e", question, "--explain"),
+    )
 
 
 def other_commands():

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 QUERIES = 32
+_PROSE = "the moon pulls on water and yeast turns sugar into gas while bees dance to show flowers"
 _WORDS, _TOPICS, _TOPIC_WORDS, _NOISES = 8000, 300, 60, 8191
 
 
@@ -27,7 +28,8 @@ SHAPES = {
     "96-d": Shape(10_000, 100, 96),
     "1024-d": Shape(1_500, 100, 1_024),
     "single": Shape(100_000, 1, 1_024),
-    "shards": Shape(20_000, 50, 128, 2_000),
+    "50-shards": Shape(20_000, 50, 128, 20_000),
+    "500-shards": Shape(20_000, 50, 128, 2_000),
 }
 
 
@@ -55,6 +57,11 @@ class Data:
     def saved(self, name, array):
         np.save(path := self.folder / f"{name}.npy", array)
         return path
+
+
+def texts(count, words=40):
+    rng, vocabulary = np.random.default_rng(0), _PROSE.split()
+    return [" ".join(rng.choice(vocabulary, words)) for _ in range(count)]
 
 
 def make(shape, documents, folder):

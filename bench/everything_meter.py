@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from bench.timing import timed
 
-_ENOUGH_MS = 200
+_ENOUGH_MS, _LONG_MS = 200, 700
 # A child's peak starts from its parent's, so a small process stands between the two.
 _LAUNCHER = """
 import json, resource, subprocess, sys, time
@@ -31,6 +31,7 @@ def _megabytes(field):
 def once(call):
     """A call's milliseconds, and the megabytes by which it raised this process's memory."""
     gc.collect()
+    gc.freeze()  # Or each collection would go through every library again.
     pa.default_memory_pool().release_unused()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
@@ -43,6 +44,8 @@ def repeated(call, most=15, before=lambda: None):
     """The first run's memory, and the median time of the later ones. Each is given its number."""
     before()
     (first, peak), times = once(lambda: call(0)), []
+    if first > _LONG_MS:
+        return first, peak
     while len(times) < most - 1 and (sum(times) + first < _ENOUGH_MS or not times):
         before()
         times.append(timed(call, len(times) + 1)[1])

@@ -4,6 +4,8 @@ The start is kept in RAM, and the rest in a nameless file. It is only a cache: w
 or cannot be written or read back, is read from its source again.
 """
 
+import math
+import mmap
 import os
 import shutil
 import tempfile
@@ -25,6 +27,11 @@ _IN_RAM, _ON_DISK = 256 << 20, 32 << 30
 class _Filed(NamedTuple):
     offset: int
     shapes: list[tuple[int, ...]]
+
+
+def _returnable(shape: tuple[int, ...]) -> Array:
+    """Bytes that go back to the system once freed. A heap would keep a shard's worth of them."""
+    return np.ndarray(shape, np.uint8, mmap.mmap(-1, math.prod(shape), mmap.MAP_PRIVATE))
 
 
 class Spool:
@@ -60,7 +67,7 @@ class Spool:
 
     def _read(self, filed: _Filed) -> Batch | None:
         assert self._file is not None
-        arrays = [np.empty(shape, np.uint8) for shape in filed.shapes]
+        arrays = list(map(_returnable, filed.shapes))
         with suppress(OSError):
             done = os.preadv(self._file.fileno(), [array.data for array in arrays], filed.offset)
             if done == sum(array.size for array in arrays):

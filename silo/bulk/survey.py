@@ -84,7 +84,7 @@ def survey_of(source: Source, dim: int, before: Additions, tools: Tools) -> Surv
     counts, keys, found = [], [], before
 
     def take(rows: Embeddings) -> tuple[Incoming, Additions]:
-        incoming = encoded(rows, dim, tools.threads)
+        incoming = encoded(rows, dim, max(1, tools.threads - 1))  # The other one reads.
         return incoming, joined(found, Additions.of(incoming))
 
     with unchanged([source], tools.buckets):

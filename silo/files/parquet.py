@@ -36,7 +36,7 @@ def _rows_a_batch(source: Any, wanted: list[str]) -> int:
 
     The columns' own counts would be exact, but pyarrow aborts the process on damaged ones.
     """
-    first = next(source.iter_batches(16, columns=wanted), None)
+    first = next(source.iter_batches(4, columns=wanted), None)
     widest = max(1.0, first.nbytes / len(first) if first else 0)
     for group in map(source.metadata.row_group, range(source.num_row_groups)):
         widest = max(widest, group.total_byte_size / max(1, group.num_rows))

@@ -42,7 +42,14 @@ def look_up(data: Bytes, width: int, table: Array, out: Array) -> bool:
         count, step, start, at = _next_run(data, at, width, len(out) - done)
         if count < 0:
             return False
-        for place in range(count):
+        whole = count & -4 if width <= 16 else 0
+        for first in range(0, whole, 4):  # These fit one load, as float16's indices do.
+            word = load(data, start + (first * step >> 3), np.int64(0)) >> (first * step & 7)
+            for place in range(4):
+                index = word >> place * step & (1 << width) - 1
+                top = max(top, index)
+                store(out, done + first + place, table[np.uint64(min(index, last))])
+        for place in range(whole, count):
             index = _value(data, start, place * step, width)
             top = max(top, index)
             store(out, done + place, table[np.uint64(min(index, last))])

@@ -153,7 +153,12 @@ class Vectors:
         firsts = bounds(np.array([len(run.numbers) for run in held]))
         moved = [(run.rows + at, run.vectors + at) for run, at in zip(held, firsts, strict=False)]
         starts = map(np.concatenate, zip(*moved, strict=True))
-        return _Run(np.concatenate([run.numbers for run in held]), *starts)
+        # Arrow's pool keeps its pages from batch to batch, where the heap would fault them in anew.
+        numbers = [run.numbers for run in held]
+        room = np.frombuffer(
+            pa.allocate_buffer(sum(own.nbytes for own in numbers)), numbers[0].dtype
+        )
+        return _Run(np.concatenate(numbers, out=room), *starts)
 
     def read(self, count: int) -> Any:
         """The next rows, at least one, as an Arrow array."""
