@@ -2,6 +2,7 @@
 
     python -m bench.everything
     python -m bench.everything --modes ray --stores folder --shapes pages
+    python -m bench.everything --modes --model colbert-ir/colbertv2.0
 
 A run saves its slices, and then reports on all that are saved. `--modes` alone only reports.
 """
@@ -83,7 +84,8 @@ def _rows(heading, columns, growth):
     """A row for each call, with its time at the large size in each of some named slices."""
     for name in dict.fromkeys(name for one in columns.values() for name in one):
         entries = {column: one[name] for column, one in columns.items() if name in one}
-        row = {heading: name} | {key: entry["sizes"][-1][0] for key, entry in entries.items()}
+        times = {key: entry["sizes"][-1][0] for key, entry in entries.items()}
+        row = {heading: name} | {key: ms if ms >= 1 else f"{ms:.2f}" for key, ms in times.items()}
         yield row | growth(list(entries.values()))
 
 

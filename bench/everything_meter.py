@@ -1,5 +1,6 @@
 """The time and the peak memory of a call or of a command. It needs Linux and glibc."""
 
+import atexit
 import ctypes
 import gc
 import json
@@ -22,6 +23,8 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 ms = (time.perf_counter() - start) * 1e3
 print(json.dumps([ms, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6]))
 """
+
+atexit.register(gc.unfreeze)
 
 
 def _megabytes(field):

@@ -21,6 +21,8 @@ from silo.search.options import names_in, selected
 from silo.threads import spread
 
 _BATCH_BYTES, _BATCH_ROWS = 16 << 20, 65_536
+_ROW_BYTES = 512
+"""Roughly what Python takes for a row, however well it was compressed."""
 
 
 def scan(snapshot: Snapshot, where: Any, select: Any, vectors: bool, meter: Meter) -> Iterator[Any]:
@@ -60,7 +62,7 @@ def scan(snapshot: Snapshot, where: Any, select: Any, vectors: bool, meter: Mete
 
     def every() -> Iterator[Any]:
         parts = (part for part in view.parts if node is None or may_match(node, part.shard))
-        for wave in snapshot.waves(parts, size):
+        for wave in snapshot.waves(parts, lambda part: size(part) + _ROW_BYTES * part.live):
             if len(wave) == 1:  # It may be too large to hold.
                 yield from batches_of(wave[0])
             else:
