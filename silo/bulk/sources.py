@@ -79,14 +79,9 @@ class File:
         return open_local(name)
 
     def read(self, buckets: Buckets, dim: int, skip: int, first_id: int) -> Iterator[Embeddings]:
+        opener = partial(self.open, buckets)
         return read_embeddings(
-            self.name,
-            opener=partial(self.open, buckets),
-            id_column=self.columns.id,
-            vector_column=self.columns.vector,
-            dim=dim,
-            skip=skip,
-            first_id=first_id,
+            self.name, self.columns, opener=opener, dim=dim, skip=skip, first_id=first_id
         )
 
     def check(self, buckets: Buckets) -> None:

@@ -28,6 +28,12 @@ def load(
         list[str] | None,
         Option(metavar="NAME", help="A column to encode; repeat for more. Default: title, text."),
     ] = None,
+    skip_column: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A column to leave out; repeat for more.")
+    ] = None,
+    string_ids: Annotated[
+        bool, Option("--string-ids", help="Read the files' integer ids as strings.")
+    ] = False,
     first_id: Annotated[
         int | None, Option(metavar="N", help="Number the rows that have no ids from here.")
     ] = None,
@@ -54,7 +60,9 @@ def load(
             id_column=id_column,
             vector_column=vector_column,
             text_column=text_column or None,
+            skip_column=skip_column,
             first_id=first_id,
+            string_ids=string_ids,
             endpoint_url=files_endpoint_url,
             progress=lambda stage, done, total: show(done, total, stage.capitalize()),
         )

@@ -82,7 +82,9 @@ class Collection:
         id_column: str | None = None,
         vector_column: str | None = None,
         text_column: str | Sequence[str] | None = None,
+        skip_column: str | Sequence[str] | None = None,
         first_id: int | None = None,
+        string_ids: bool = False,
         endpoint_url: str | None = None,
         progress: "Progress | None" = None,
     ) -> "ImportReport":
@@ -93,12 +95,20 @@ class Collection:
         if that is not the database's. `progress` is called with a stage, a count and a total.
         A collection with a model reads JSON Lines, CSV and Parquet as text, unless `vector_column`
         is given. `text_column` names what it encodes, if that is not `title` and `text`.
+        `skip_column` names columns to leave out, and `string_ids` reads integer ids as strings.
         """
         from silo.client import imports  # Searches have no use for the file readers.
 
         connection, catalog = self._connection, self._connection.catalog(self.name)
         request = imports.Request(
-            id_column, vector_column, text_column, first_id, endpoint_url, progress
+            id_column,
+            vector_column,
+            text_column,
+            skip_column,
+            first_id,
+            string_ids,
+            endpoint_url,
+            progress,
         )
         snapshot, report = imports.run(connection, catalog, paths, request)
         self._written(catalog, snapshot)

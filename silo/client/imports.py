@@ -24,6 +24,14 @@ from silo.text import importing
 from silo.text.memo import Memo
 
 
+def _names(option: str, given: Any) -> tuple[str, ...]:
+    given = () if given is None else given
+    names = tuple([given] if isinstance(given, str) else listed(option, given))
+    if not all(isinstance(name, str) and name for name in names):
+        raise InvalidInputError(f"{option} must be names, not {limits.shown(given)}.")
+    return names
+
+
 @dataclass
 class Request:
     """The options of `Collection.import_files`."""
@@ -31,7 +39,9 @@ class Request:
     id_column: str | None = None
     vector_column: str | None = None
     text_column: str | Sequence[str] | None = None
+    skip_column: str | Sequence[str] | None = None
     first_id: int | None = None
+    string_ids: bool = False
     endpoint_url: str | None = None
     progress: Progress | None = None
 
@@ -47,16 +57,20 @@ class Request:
             raise InvalidInputError(f"progress must be a function, not {shown}.")
 
     def columns(self, has_model: bool) -> Columns:
-        given = () if self.text_column is None else self.text_column
-        names = tuple([given] if isinstance(given, str) else listed("text_column", given))
-        if not all(isinstance(name, str) and name for name in names):
-            raise InvalidInputError(f"text_column must be names, not {limits.shown(given)}.")
+        names = _names("text_column", self.text_column)
         text = has_model and self.vector_column is None
         if names and not text:
             raise InvalidInputError(
                 "A text column needs a collection with a model, and no vector column."
             )
-        return Columns(self.id_column, self.vector_column, text=names if text else None)
+        return Columns(
+            self.id_column,
+            self.vector_column,
+            text=names if text else None,
+            ignored=_names("skip_column", self.skip_column),
+            numbering=self.first_id is not None,
+            string_ids=limits.flag("string_ids", self.string_ids),
+        )
 
     def files(
         self, connection: Connection, paths: Any, has_model: bool, buckets: Buckets

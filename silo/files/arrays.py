@@ -4,8 +4,9 @@ import json
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from tokenize import TokenError
 from typing import IO, Any
 from zipfile import ZipFile
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from silo.arrays import Array
+from silo.files.columns import Columns
 from silo.files.opening import opened, suffix_of
 
 _SAFETENSORS = {"BOOL": "?", "BF16": "<u2"} | {
@@ -81,6 +83,19 @@ def npy_array(file: IO[bytes]) -> Stored:
     return Stored(shape, dtype, lambda first, end: np.ascontiguousarray(whole()[first:end]))
 
 
+def _field(rows: Callable[[int, int], Array], name: str, first: int, end: int) -> Array:
+    return np.array(rows(first, end)[name])
+
+
+def fields(array: Stored) -> dict[str, Stored]:
+    """A structured array's columns."""
+    rows, kinds = lru_cache(1)(array.rows), array.dtype
+    return {
+        name: Stored(array.shape + kinds[name].shape, kinds[name].base, partial(_field, rows, name))
+        for name in kinds.names or ()
+    }
+
+
 def read_query(name: str) -> Array:
     """The one query in a .npy file."""
     with opened(name) as file:
@@ -102,17 +117,26 @@ def _widened(rows: Callable[[int, int], Array], first: int, end: int) -> Array:
     return (rows(first, end).astype(np.uint32) << 16).view(np.float32)
 
 
-def safetensors_arrays(file: IO[bytes]) -> dict[str, Stored]:
+def _listed_ids(metadata: dict[str, str], columns: Columns) -> dict[str, Stored]:
+    """No tensor holds strings, so those who have such ids put a JSON list in the metadata."""
+    if name := columns.id_among(list(metadata)):
+        with suppress(ValueError):
+            if isinstance(values := json.loads(metadata[name]), list):
+                ids = np.fromiter(values, object)
+                return {name: Stored(ids.shape, ids.dtype, lambda first, end: ids[first:end])}
+    return {}
+
+
+def safetensors_arrays(file: IO[bytes], columns: Columns) -> dict[str, Stored]:
     """Read here because the safetensors library takes neither file objects nor bfloat16."""
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     start = 8 + int.from_bytes(file.read(8), "little")
     if start > size:
         raise ValueError("it is not a safetensors file")
-    arrays = {}
     try:
         header = json.loads(file.read(start - 8))
-        header.pop("__metadata__", None)
+        arrays = _listed_ids(header.pop("__metadata__", None) or {}, columns)
         for name, entry in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
             if entry["dtype"] not in _SAFETENSORS:
                 raise ValueError(f"{name!r} has type {entry['dtype']}. Save it as F16 or F32")

@@ -2,10 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
+import numpy as np
+
+from silo.arrays import Array, bounds
 from silo.errors import InvalidInputError
 from silo.files.opening import bad_row
+from silo.inputs.ids import Id, IdKind, check_ids, kind_of
+from silo.inputs.vectors import document_rows
 
 T = TypeVar("T")
 
@@ -43,8 +49,11 @@ class Embeddings:
         return f"line {self.rows[at]}" if self.text else f"row {self.rows[at]} (from 0)"
 
     def error(self, at: int, cause: object) -> InvalidInputError:
-        place = self.place(at)
-        return bad_row(self.file, place, cause) if self.file else InvalidInputError(str(cause))
+        if not self.file:
+            return InvalidInputError(str(cause))
+        if str(cause).startswith("The attribute "):
+            cause = f"{cause} To leave it out, give --skip-column (skip_column in Python)."
+        return bad_row(self.file, self.place(at), cause)
 
     def checked(self, use: Callable[["Embeddings"], T]) -> T:
         """`use(self)`, with any `InvalidInputError` naming the first row that causes one.
@@ -64,6 +73,31 @@ class Embeddings:
             except InvalidInputError as error:
                 cause, bad = error, middle
         raise self.error(bad - 1, cause) from None
+
+
+def arrays_of(batch: Embeddings) -> list[Array]:
+    """Each document's (tokens, dim) rows, as given."""
+    blocks, counts = document_rows(batch.vectors, batch.ids, batch.dim)
+    edges, starts = bounds(counts), bounds(np.array([len(block) for block in blocks]))
+    homes = (starts[:-1].searchsorted(edges[:-1], "right") - 1).tolist()
+    return [
+        blocks[home][first - starts[home] : end - starts[home]]
+        for home, (first, end) in zip(homes, pairwise(edges.tolist()), strict=True)
+    ]
+
+
+def file_ids(given: Any, kind: IdKind | None = None) -> list[Id]:
+    """A batch's ids, checked, where those before them were of this kind."""
+    try:
+        ids = check_ids(given)
+        if kind not in (None, kind_of(ids)):
+            raise InvalidInputError(f"The rows before it have {kind} ids. Use one kind throughout.")
+    except InvalidInputError as error:
+        if (types := set(map(type, given))) <= {str, int} and (int in types or kind == "integer"):
+            hint = "--string-ids (string_ids in Python) reads every id as a string."
+            raise InvalidInputError(f"{error} {hint}") from None
+        raise
+    return ids
 
 
 def dimension_of(vectors: Any) -> int:

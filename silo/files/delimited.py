@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO, Any
@@ -26,7 +27,7 @@ class _QuotesError(Exception):
 class _Layout:
     separator: str
     line: int
-    """That of the header."""
+    """The last of the header, whose cells may hold line breaks."""
     names: list[str]
     quoted: bool = True
 
@@ -40,18 +41,23 @@ def _tidy(cells: list[str]) -> list[str]:
     return [cell.removeprefix("\ufeff").strip() for cell in cells]
 
 
+def _headers(lines: list[str]) -> Iterator[_Layout]:
+    """Every way to read a header that starts on one of these lines."""
+    for at, line in enumerate(lines):
+        for separator in _SEPARATORS if line.strip() else ():
+            for strict, rest in ((True, lines[at:]), (False, [line])):
+                reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=strict)
+                with suppress(csv.Error):
+                    names = [cell.replace("\n", " ") for cell in _tidy(next(reader))]
+                    yield _Layout(separator, at + reader.line_num, names)
+                    break
+
+
 def _layout(text: IO[str], name: str, columns: Columns) -> _Layout:
     """The header is the first line that names a text and an id, or else a text."""
-    lines = [(n, line) for n, line in enumerate(islice(text, _TITLE_LINES), 1) if line.strip()]
-    if not lines:
+    if not (layouts := list(_headers(list(islice(text, _TITLE_LINES))))):
         raise ValueError("it is empty")
-    layouts = [
-        _Layout(separator, number, _tidy(cells))
-        for number, line in lines
-        for separator in _SEPARATORS
-        for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
-    ]
-    with_text = [each for each in layouts if columns.text_among(each.names)]
+    with_text = [each for each in layouts if columns.text_among(columns.wanted(each.names))]
     with_id = [each for each in with_text if columns.id_among(each.names)]
     if found := with_id or with_text:
         best = min(found, key=lambda each: (each.line, -each.width))
@@ -121,12 +127,13 @@ def records(file: IO[bytes], name: str, columns: Columns) -> Iterator[Record]:
     names = [each or f"column {at}" for at, each in enumerate(layout.names, 1)]
     if len(set(names)) < len(names):
         raise ValueError("two of its columns have the same name")
-    for verbatim in (*columns.text_among(names), columns.id_among(names)):
+    wanted = columns.wanted(names, name)
+    for verbatim in (*columns.text_among(wanted), columns.id_among(wanted)):
         if verbatim:
             types[names.index(verbatim)].keep_text()
     for line, cells in _cells(text, name, layout):
         typed = zip(names, types, cells, strict=False)
-        yield (
-            line,
-            {key: column.value(cell) for key, column, cell in typed if cell or key in layout.names},
-        )
+        row = {
+            key: column.value(cell) for key, column, cell in typed if cell or key in layout.names
+        }
+        yield line, {key: row[key] for key in wanted if key in row}

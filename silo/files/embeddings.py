@@ -12,10 +12,10 @@ import numpy as np
 from silo import limits
 from silo.errors import InvalidInputError, NotFoundError
 from silo.files import jsonl, parquet, tensors, texts
-from silo.files.batch import Embeddings, dimension_of
-from silo.files.columns import Columns
+from silo.files.batch import Embeddings, arrays_of, dimension_of, file_ids
+from silo.files.columns import MASKS, Columns, named
 from silo.files.opening import Opener, open_local, opened, suffix_of
-from silo.inputs.ids import IdKind, check_ids, kind_of
+from silo.inputs.ids import IdKind, kind_of, listed
 from silo.inputs.vectors import document_rows
 
 FilePath = str | os.PathLike[str]
@@ -47,7 +47,7 @@ def to_read(folder: str, names: Iterable[str], columns: Columns) -> list[str]:
     if not found:
         kind = "embedding" if columns.text is None else "text"
         raise NotFoundError(
-            f"{folder} is neither a file nor a folder of {kind} files: "
+            f"{folder} is neither a file nor a folder with {kind} files directly in it: "
             f"{', '.join(sorted(suffixes))}."
         )
     return found
@@ -76,6 +76,23 @@ def _batches(name: str, opener: Opener, columns: Columns) -> Iterator[Embeddings
         yield from filter(len, read(file, name, columns))
 
 
+def _masked(batch: Embeddings) -> Embeddings:
+    """A model's raw output is padded with vectors that are not zero, which its mask tells."""
+    rows = batch.attributes
+    names = getattr(rows, "column_names", None) or (rows[0] if rows else ())
+    if not (found := named(names, MASKS)):
+        return batch
+    masks = [row.get(found[0]) for row in listed("attributes", rows)]
+    if not any(isinstance(mask, list) and 0 in mask for mask in masks):
+        return batch
+    documents = arrays_of(batch)
+    for at, (tokens, mask) in enumerate(zip(documents, masks, strict=True)):
+        # A mask of another length is that of the model's input, which was pooled or pruned.
+        if isinstance(mask, list) and len(mask) == len(tokens) and tokens.dtype != np.uint8:
+            documents[at] = np.where([[value != 0] for value in mask], tokens, 0)
+    return replace(batch, vectors=documents)
+
+
 def _stray(value: Any) -> str | None:
     """The first thing in a document's vectors that is not a number."""
     if isinstance(value, np.ndarray):
@@ -92,9 +109,7 @@ def _stray(value: Any) -> str | None:
 
 
 def _settled(batch: Embeddings, kind: IdKind | None) -> Embeddings:
-    ids = check_ids(batch.ids)
-    if kind not in (None, kind_of(ids)):
-        raise InvalidInputError(f"The rows before it have {kind} ids. Use one kind throughout.")
+    ids = file_ids(batch.ids, kind)
     try:
         if not batch.dim:
             raise InvalidInputError("It holds no vector. Give a list of numbers, or lists of them.")
@@ -109,11 +124,9 @@ def _settled(batch: Embeddings, kind: IdKind | None) -> Embeddings:
 
 def read_embeddings(
     paths: FilePath | Iterable[FilePath],
+    columns: Columns | None = None,
     *,
     opener: Opener = open_local,
-    id_column: str | None = None,
-    vector_column: str | None = None,
-    attributes: bool = True,
     dim: int | None = None,
     skip: int = 0,
     first_id: int = 0,
@@ -125,13 +138,13 @@ def read_embeddings(
     of one dimension: `dim`, or else the first one's. The values are not looked at: pass the step
     that encodes them to `Embeddings.checked`, so that a NaN or a bad attribute is named by its row.
     """
-    columns, count = Columns(id_column, vector_column, attributes, skip), first_id
+    columns, count = replace(columns or Columns(), skip=skip), first_id
     kind: IdKind | None = None
     for name in local_files(paths, columns):
         for batch in _batches(name, opener, columns):
             dim = dim or dimension_of(batch.vectors)
-            ids = range(count, count + len(batch)) if batch.ids is None else batch.ids
+            ids = range(count, count + len(batch)) if batch.ids is None else columns.ids(batch.ids)
             batch = replace(batch, ids=ids, dim=dim, numbered=batch.ids is None)
             batch = batch.checked(partial(_settled, kind=kind))
             kind, count = kind_of(batch.ids), count + len(batch)
-            yield batch
+            yield _masked(batch)

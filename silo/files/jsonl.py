@@ -17,17 +17,28 @@ from silo.files.opening import bad_row, text_lines
 _ARRAY = re.compile(r"\s*\[\s*(\{|$)")
 
 
-def objects(file: IO[bytes], name: str, gap: int = 0) -> Iterator[tuple[int, int, dict[str, Any]]]:
+def _decoded(line: str) -> Any:
+    try:
+        return msgspec.json.decode(line)
+    except msgspec.DecodeError:  # The slower parser also takes the NaN that Python writes.
+        row = json.loads(line)
+    if not isinstance(row, dict):
+        return row
+    # NaN is how pandas has a missing value, in a column of any type.
+    return {key: value if value == value else None for key, value in row.items()}
+
+
+def objects(
+    file: IO[bytes], name: str, columns: Columns, gap: int = 0
+) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """Each line's number, length and object, but for `gap` lines after the first."""
     lines = text_lines(file)
+    seen: dict[str, None] = {}
     if (first := next(lines, None)) is None:
         raise ValueError("it is empty")
     for number, line in chain([first], islice(lines, gap, None)):
         try:
-            try:
-                row = msgspec.json.decode(line)
-            except msgspec.DecodeError:  # The slower parser also takes the NaN that Python writes.
-                row = json.loads(line)
+            row = _decoded(line)
         except (ValueError, RecursionError) as error:
             row = error
         if _ARRAY.match(line):
@@ -38,7 +49,12 @@ def objects(file: IO[bytes], name: str, gap: int = 0) -> Iterator[tuple[int, int
             raise bad_row(
                 name, f"line {number}", f"It is not a JSON object{cause}. Put one on each line."
             )
+        if columns.ignored:
+            seen |= dict.fromkeys(row)
+            row = {key: row[key] for key in columns.wanted(row)}
         yield number, len(line), row
+    if not gap:  # Any line may be the only one that has a key.
+        columns.wanted(seen, name)
 
 
 def _leaf(value: Any) -> type | None:
@@ -57,7 +73,7 @@ def _compact(vectors: Any) -> Any:
 
 
 def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
-    lines = objects(file, name, max(columns.skip - 1, 0))
+    lines = objects(file, name, columns, max(columns.skip - 1, 0))
     first = next(lines)
     sample = first[2]
     candidates = [key for key, value in sample.items() if _leaf(value) in (float, int)]
@@ -76,7 +92,7 @@ def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
         for key in filter(None, (id_, vector)):
             if row.get(key) is None:
                 raise bad_row(name, f"line {number}", f"It has no {key!r}. Every line needs one.")
-        if id_ is None and len(row) > 1:
+        if id_ is None and len(row) > 1 and (not columns.numbering or columns.id_among(list(row))):
             raise bad_row(name, f"line {first[0]}", f"It has no id, unlike line {number}.")
         held.append((id_ and row.pop(id_), _compact(row.pop(vector)), row, number))
         size += length

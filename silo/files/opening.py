@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,13 +16,16 @@ Opener = Callable[[str], AbstractContextManager[IO[bytes]]]
 """From a file's name to a seekable binary file."""
 
 
+_ZIPPED = re.compile(r"\.(gz|gzip)\Z", re.IGNORECASE)
+
+
 def open_local(name: str) -> IO[bytes]:
     return Path(name).expanduser().open("rb")
 
 
 def suffix_of(name: str) -> str:
     """The suffix that tells the format, in lower case and without any `.gz`."""
-    return PurePosixPath(name.lower().removesuffix(".gz")).suffix
+    return PurePosixPath(_ZIPPED.sub("", name).lower()).suffix
 
 
 def bad_row(file: str, place: str, cause: object) -> InvalidInputError:
@@ -33,7 +37,10 @@ def opened(name: str, opener: Opener = open_local) -> Iterator[IO[bytes]]:
     """The file's bytes, unzipped if it ends in `.gz`."""
     try:
         with opener(name) as file:
-            zipped = name.lower().endswith(".gz")
+            if zipped := bool(_ZIPPED.search(name)):
+                # pandas' manual gives such a name to Parquet whose pages alone are compressed.
+                zipped = file.read(4) != b"PAR1"
+                file.seek(0)
             yield cast(IO[bytes], gzip.GzipFile(mode="rb", fileobj=file)) if zipped else file
     except SiloError:
         raise

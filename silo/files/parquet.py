@@ -8,9 +8,8 @@ import numpy as np
 from silo.arrays import bounds
 from silo.files.batch import BATCH_BYTES, BATCH_ROWS, Embeddings
 from silo.files.columns import Columns
+from silo.files.frames import Frame, is_leftover
 from silo.inputs.ids import listed
-
-_PANDAS_INDEX = "__index_level_"
 
 
 def _numbers_in(kind: Any) -> Any:
@@ -52,8 +51,8 @@ def _open(file: IO[bytes]) -> Any:
     )
 
 
-def _names(schema: Any) -> list[str]:
-    names = [each for each in schema.names if not each.startswith(_PANDAS_INDEX)]
+def _names(schema: Any, name: str, columns: Columns) -> list[str]:
+    names = columns.wanted((each.name for each in schema if not is_leftover(each, columns)), name)
     if len(set(names)) < len(names):
         raise ValueError("two of its columns have the same name")
     return names
@@ -61,11 +60,11 @@ def _names(schema: Any) -> list[str]:
 
 def roles(schema: Any, name: str, columns: Columns) -> tuple[str | None, str, list[str]]:
     """The id column, the vector column and the attributes of an Arrow schema."""
-    names = _names(schema)
-    vector = columns.find_vector(name, names, _candidates(schema))
+    names = _names(schema, name, columns)
+    vector = columns.find_vector(name, names, columns.wanted(_candidates(schema)))
     names.remove(vector)
     id_ = columns.find_id(name, names, required=bool(names))
-    return id_, vector, [each for each in names if each != id_ and columns.attributes]
+    return id_, vector, [each for each in names if each != id_ and columns.is_attribute(each)]
 
 
 def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
@@ -74,8 +73,8 @@ def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
     from silo.format.pages import DeclinedError, Vectors
 
     try:
-        source = _open(file)
-        id_, vector, others = roles(source.schema_arrow, name, columns)
+        frame = Frame(source := _open(file))
+        id_, vector, others = roles(frame.schema, name, columns)
         wanted, groups = [vector, *others, *([] if id_ is None else [id_])], source.num_row_groups
         edges = bounds(np.array([source.metadata.row_group(at).num_rows for at in range(groups)]))
         size, done = _rows_a_batch(source, wanted), columns.skip
@@ -87,7 +86,8 @@ def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
             for rows in source.iter_batches(size, range(start, groups), wanted[direct:]):
                 vectors = pages.read(len(rows)) if direct else rows[vector]
                 if (end := end + len(rows)) > done:
-                    rows, numbers, done = rows[done - end :], range(done, end), end
+                    rows = frame.restored(rows[done - end :], done)
+                    numbers, done = range(done, end), end
                     ids = None if id_ is None else rows[id_].to_pylist()
                     attributes = rows.select(others) if others else None
                     yield Embeddings(ids, vectors[-len(numbers) :], attributes, name, numbers)
@@ -105,9 +105,10 @@ def records(file: IO[bytes], name: str, columns: Columns) -> Iterator[tuple[int,
     import pyarrow as pa
 
     try:
-        source = _open(file)
-        names = _names(source.schema_arrow)
-        batches = source.iter_batches(_rows_a_batch(source, names), columns=names)
-        yield from enumerate(row for rows in batches for row in listed(name, rows))
+        frame, done = Frame(source := _open(file)), 0
+        names = _names(frame.schema, name, columns)
+        for rows in source.iter_batches(_rows_a_batch(source, names), columns=names):
+            yield from enumerate(listed(name, frame.restored(rows, done)), done)
+            done += len(rows)
     except pa.ArrowException as error:
         raise ValueError(str(error)) from None

@@ -13,21 +13,27 @@ from zipfile import ZipFile
 import numpy as np
 
 from silo.arrays import Array, Ints, bounds
-from silo.files.arrays import Stored, npy_array, npz_arrays, safetensors_arrays
+from silo.files.arrays import Stored, fields, npy_array, npz_arrays, safetensors_arrays
 from silo.files.batch import BATCH_BYTES, BATCH_ROWS, Embeddings
-from silo.files.columns import Columns, named
+from silo.files.columns import MASKS, Columns, named
 
 _LENGTHS = ("lengths", "length", "lens", "doclens", "doclengths", "seqlens")
 _OFFSETS = ("offsets", "indptr")
-_MASKS = ("mask", "masks", "attentionmask")
 
 
 def read_npy(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
     array = npy_array(file)
-    if len(array.shape) == 1 and not array.dtype.names:
+    if array.dtype.names:
+        yield from _as_columns(_wanted(fields(array), name, columns), name, columns)
+    elif len(array.shape) != 1:
+        yield from _as_columns({"vectors": array}, name, Columns(skip=columns.skip))
+    elif array.dtype.kind == "f" or array.dtype in (np.int8, np.uint8):
         yield Embeddings(None, array.whole()[None], None, name, range(1))
     else:
-        yield from _as_columns({"vectors": array}, name, Columns(skip=columns.skip))
+        raise ValueError(
+            f"it is a list of {array.dtype}, not vectors. If they are ids, save them in one "
+            "file with their vectors: np.savez(file, ids=..., vectors=...)"
+        )
 
 
 def read_npz(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
@@ -36,13 +42,26 @@ def read_npz(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embedding
 
 
 def read_safetensors(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
-    return _read(safetensors_arrays(file), name, columns)
+    return _read(safetensors_arrays(file, columns), name, columns)
+
+
+def _wanted(arrays: dict[str, Stored], name: str, columns: Columns) -> dict[str, Stored]:
+    return {key: arrays[key] for key in columns.wanted(arrays, name)}
 
 
 def _read(arrays: dict[str, Stored], name: str, columns: Columns) -> Iterator[Embeddings]:
+    arrays = _wanted(arrays, name, columns)
     alike = len({(len(array.shape), array.dtype) for array in arrays.values()}) == 1
-    if len(arrays) > 1 and alike and not columns.expects_columns(list(arrays)):
-        return _as_documents(arrays, name, columns.skip)
+    if alike and not columns.expects_columns(list(arrays)):
+        if len(arrays) > 1:
+            return _as_documents(arrays, name, columns.skip)
+        [(key, array)] = arrays.items()
+        if len(array.shape) == 2 and re.search(r"\d", key) and key != "arr_0":
+            raise ValueError(
+                f"{key!r} could be one document's id, or a column with a document in each row. "
+                "Name a column with --vector-column (vector_column in Python), or save the "
+                "document in a file with others"
+            )
     return _as_columns(arrays, name, columns)
 
 
@@ -93,7 +112,7 @@ def _values(array: Stored, span: range) -> list[Any]:
 
 
 def _as_columns(arrays: dict[str, Stored], name: str, columns: Columns) -> Iterator[Embeddings]:
-    masks = named(arrays, _MASKS)
+    masks = named(arrays, MASKS)
     deep = [key for key, array in arrays.items() if len(array.shape) > 1 and key not in masks]
     floats = [key for key in deep if arrays[key].dtype.kind == "f"]
     key = columns.find_vector(name, list(arrays), floats or deep)

@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
-from itertools import chain
+from functools import lru_cache, partial
+from itertools import chain, islice
 from typing import IO, Any
 
 from silo import limits
 from silo.errors import InvalidInputError
 from silo.files import delimited, jsonl, parquet
-from silo.files.batch import Embeddings
+from silo.files.batch import Embeddings, file_ids
 from silo.files.columns import Columns
 from silo.files.delimited import Record
 from silo.files.opening import Opener, open_local, opened, suffix_of
 from silo.inputs.attributes import TEXT, Row
-from silo.inputs.ids import check_ids
+from silo.inputs.ids import Id, IdKind, kind_of
 
 BATCH_TEXTS, _BATCH_CHARACTERS = 32, 1 << 20
 
 
 def _json_records(file: IO[bytes], name: str, columns: Columns) -> Iterator[Record]:
-    return ((number, row) for number, _, row in jsonl.objects(file, name))
+    return ((number, row) for number, _, row in jsonl.objects(file, name, columns))
 
 
 READERS: dict[str, Callable[[IO[bytes], str, Columns], Iterator[Record]]] = {
@@ -34,7 +34,7 @@ READERS: dict[str, Callable[[IO[bytes], str, Columns], Iterator[Record]]] = {
 }
 
 
-def _with_text(row: Row, keys: list[str]) -> Row:
+def _with_text(row: Row, keys: list[str], columns: Columns) -> Row:
     """The row with its parts joined as "text". Those before the last, such as a title, stay too."""
     parts: list[str] = []
     for key in keys:
@@ -49,21 +49,24 @@ def _with_text(row: Row, keys: list[str]) -> Row:
     if TEXT not in keys and row.get(TEXT) is not None:
         raise InvalidInputError(
             f"It has a column {TEXT!r}, which is where the encoded text is kept. Rename that, or "
-            "add it with --text-column (text_column in Python)."
+            "name it with --text-column or --skip-column (text_column, skip_column in Python)."
         )
     # Some corpora begin each text with its title already.
     *heads, body = parts
     parts = [head for head in heads if not body.startswith(head) or body[len(head) :][:1].isalnum()]
-    kept = {key: value for key, value in row.items() if key != keys[-1] and value == value}
+    others = filter(columns.is_attribute, row)
+    kept = {key: row[key] for key in others if key != keys[-1] and row[key] == row[key]}
     return kept | {TEXT: "\n".join(filter(None, [*parts, body]))}
 
 
 def _batches(records: Iterator[Record], name: str, columns: Columns) -> Iterator[Embeddings]:
-    if (first := next(records, None)) is None:
+    # Writers of JSON leave out the keys that a row has no value for.
+    if not (opening := list(islice(records, BATCH_TEXTS))):
         return
-    if not columns.text_among(list(first[1])):
-        raise columns.no_text(name, list(first[1]))
-    id_ = columns.find_id(name, list(first[1]), required=False)
+    names = list(opening[0][1])
+    if not any(columns.text_among(list(row)) for _, row in opening):
+        raise columns.no_text(name, names)
+    id_ = columns.find_id(name, names, required=False)
     keys_of = lru_cache(64)(lambda names: columns.text_among(list(names), partly=True))
     lines = READERS[suffix_of(name)] is not parquet.records
     ids: list[Any] = []
@@ -75,7 +78,7 @@ def _batches(records: Iterator[Record], name: str, columns: Columns) -> Iterator
         texts = [row[TEXT] for row in rows]
         return Embeddings(ids, texts, rows, name, numbers, lines, numbered=id_ is None)
 
-    for number, row in chain([first], records):
+    for number, row in chain(opening, records):
         if len(rows) == BATCH_TEXTS or size >= _BATCH_CHARACTERS:
             yield batch()
             ids, rows, numbers, size = [], [], [], 0
@@ -87,11 +90,15 @@ def _batches(records: Iterator[Record], name: str, columns: Columns) -> Iterator
             if id_ is not None and row.get(id_) is None:
                 raise InvalidInputError(f"It has no {id_!r}. Every row needs one.")
             ids.append(id_ and (row[id_] if id_ in keys else row.pop(id_)))
-            rows.append(_with_text(row, keys))
+            rows.append(_with_text(row, keys, columns))
         except InvalidInputError as error:
             raise batch().error(len(numbers) - 1, error) from None
         size += len(rows[-1][TEXT])
     yield batch()
+
+
+def _ids(batch: Embeddings, kind: IdKind | None) -> list[Id]:
+    return file_ids(batch.ids, kind)
 
 
 def read_texts(
@@ -102,8 +109,13 @@ def read_texts(
         raise InvalidInputError(
             f"Cannot tell the format of {name}. Give texts as .jsonl, .csv, .tsv or .parquet."
         )
+    kind: IdKind | None = None
     with opened(name, opener) as file:
         for batch in _batches(read(file, name, columns), name, columns):
             if batch.numbered:
                 batch = replace(batch, ids=range(first_id, first_id := first_id + len(batch)))
-            yield replace(batch, ids=batch.checked(lambda some: check_ids(some.ids)))
+            else:
+                batch = replace(batch, ids=columns.ids(batch.ids))
+            batch = replace(batch, ids=batch.checked(partial(_ids, kind=kind)))
+            kind = kind_of(batch.ids)
+            yield batch

@@ -9,10 +9,9 @@ import numpy as np
 
 from silo.arrays import Array, Floats, Ints
 from silo.errors import InvalidInputError
-from silo.files.batch import Embeddings
+from silo.files.batch import Embeddings, arrays_of
 from silo.format.batch import prepare
 from silo.inputs.ids import Id
-from silo.quality.sources import arrays_of
 
 MOST_NUMBERS, MOST_DOCUMENTS = 160_000_000, 50_000
 MOST_QUERIES, MOST_PRODUCTS = 500, 2 * 10**12

@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from silo import limits
-from silo.arrays import Array, bounds
+from silo.arrays import Array
 from silo.errors import InvalidInputError
-from silo.files.batch import Embeddings, dimension_of
+from silo.files.batch import Embeddings, arrays_of, dimension_of
 from silo.files.columns import Columns, NoTextError
 from silo.files.embeddings import holds_text, read_embeddings
 from silo.files.texts import read_texts
 from silo.inputs.ids import Id, check_ids, repeated
-from silo.inputs.vectors import document_rows, query_rows
+from silo.inputs.vectors import query_rows
 from silo.text.encoder import checked_text, encoder_for
 
 _DOCUMENTS_A_BATCH = 256
@@ -46,7 +46,12 @@ def _in_memory(what: str, vectors: Any, ids: Any, dim: int | None) -> Iterator[E
 
 
 def batches(
-    what: str, source: Any, ids: Any, dim: int | None, **columns: str | None
+    what: str,
+    source: Any,
+    ids: Any,
+    dim: int | None,
+    id_column: str | None = None,
+    vector_column: str | None = None,
 ) -> Iterator[Embeddings]:
     """`source` is vectors in any form, a mapping from ids to vectors, or files."""
     if isinstance(source, Iterable) and not isinstance(source, Sized):
@@ -57,7 +62,7 @@ def batches(
     if files and not (_is_path(source) or all(map(_is_path, source))):
         raise InvalidInputError(f"The {what} mix text and vectors. Give files, or vectors.")
     stream = (
-        read_embeddings(source, attributes=False, dim=dim, **columns)  # type: ignore[arg-type]
+        read_embeddings(source, Columns(id_column, vector_column, attributes=False), dim=dim)
         if files
         else _in_memory(what, source, ids, dim)
     )
@@ -70,17 +75,6 @@ def batches(
         yield batch
     if not seen:
         raise InvalidInputError(f"There are no {what}. Give at least one.")
-
-
-def arrays_of(batch: Embeddings) -> list[Array]:
-    """Each document's (tokens, dim) rows, as given."""
-    blocks, counts = document_rows(batch.vectors, batch.ids, batch.dim)
-    edges, starts = bounds(counts), bounds(np.array([len(block) for block in blocks]))
-    homes = (starts[:-1].searchsorted(edges[:-1], "right") - 1).tolist()
-    return [
-        blocks[home][first - starts[home] : end - starts[home]]
-        for home, (first, end) in zip(homes, pairwise(edges.tolist()), strict=True)
-    ]
 
 
 def encoded_questions(source: Any, model: str) -> Any:

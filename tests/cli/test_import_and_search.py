@@ -55,6 +55,14 @@ def test_options_reach_the_import(tmp_path, run):
     info = run("info", target, "--json")
     assert (info["documents"], info["dim"], info["rescore"]) == (40, 16, False)
     assert "shard_vectors=" in run("import", target, file, "--shard-vectors", 5, status=1)
+    (file := tmp_path / "b.jsonl").write_text('{"id": 1, "key": 7, "v": [1, 2], "year": 2}')
+    other = ["import", tmp_path / "d", file]
+    assert "--skip-column" in run(*other, "--id-column", "key", status=1)
+    run(*other, "--id-column", "key", "--skip-column", "id", "--string-ids")
+    run("import", tmp_path / "e", file, "--skip-column", "id", "--first-id", 5, "--string-ids")
+    with silo.connect(tmp_path) as db:
+        found = [*db.open("d").get(["7"]), *db.open("e").get([5])]
+    assert [each.attributes for each in found] == [{"year": 2}, {"key": 7, "year": 2}]
 
 
 @pytest.mark.parametrize(

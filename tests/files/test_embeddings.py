@@ -9,9 +9,10 @@ import pytest
 
 import silo
 from silo.files import jsonl, parquet, tensors
+from silo.files.batch import arrays_of
+from silo.files.columns import Columns
 from silo.files.embeddings import read_embeddings
 from silo.format.batch import prepare
-from silo.quality.sources import arrays_of
 
 IDS, YEARS = ["007", "a b", "1e3", "é"], [2020, 2021, 2022, 2023]
 LENGTHS = np.array([2, 1, 3, 2])
@@ -29,9 +30,9 @@ def small_batches(monkeypatch):
         monkeypatch.setattr(module, "BATCH_ROWS", 3)
 
 
-def read(path, **options):
+def read(path, columns=None, **options):
     ids, documents, rows = [], [], []
-    for batch in read_embeddings(path, **options):
+    for batch in read_embeddings(path, columns, **options):
         incoming = batch.checked(lambda b: prepare(b.ids, b.vectors, b.attributes, b.dim, 1))
         ids += batch.ids
         documents += [each[each.any(axis=1)].tolist() for each in arrays_of(batch)]
@@ -48,8 +49,8 @@ def table(path, vectors=NESTED, kind=None):
     pq.write_table(pa.table({"ID": IDS, "tokens": pa.array(vectors, kind), "year": YEARS}), path)
 
 
-def safetensors(path, arrays, dtype="F32"):
-    header, data = {"__metadata__": {}}, b""
+def safetensors(path, arrays, dtype="F32", **metadata):
+    header, data = {"__metadata__": metadata}, b""
     for name, array in arrays.items():
         span = [len(data), len(data) + array.nbytes]
         header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": span}
@@ -62,7 +63,14 @@ def npz(**arrays):
     return lambda path: np.savez_compressed(path, ids=IDS, year=YEARS, **arrays)
 
 
+def structured(path):
+    kinds = [("doc_ids", "U3"), ("x", "f4", (3, 4)), ("year", "i8"), ("mask", "?", (3,))]
+    np.save(path, np.array(list(zip(IDS, PADDED, YEARS, MASK, strict=True)), kinds))
+
+
 WRITERS = {
+    "structured.npy": structured,
+    "pages.parquet.gzip": table,
     "lists.parquet": table,
     "fixed.PARQUET": lambda path: table(path, kind=pa.large_list(pa.list_(pa.float32(), 4))),
     "lengths.npz": npz(vectors=FLAT.astype(">f2"), lengths=LENGTHS),
@@ -135,6 +143,58 @@ def test_tokens_without_lengths_and_pickles_are_refused(tmp_path):
         read(tmp_path / "a.npz")
     with pytest.raises(silo.InvalidInputError, match="pickled"):
         read(tmp_path / "a.npy")
+
+
+def test_safetensors_metadata_may_list_the_ids(tmp_path):
+    safetensors(tmp_path / "a.safetensors", {"x": FLAT[:4]}, ids=json.dumps(IDS), format="pt")
+    assert read(tmp_path / "a.safetensors")[:2] == (IDS, FLAT[:4, None].tolist())
+
+
+def test_arrays_that_could_be_misread_are_refused(tmp_path):
+    np.save(tmp_path / "ids.npy", np.arange(4))
+    np.savez(tmp_path / "two.npz", title_emb=FLAT, body_emb=FLAT)
+    np.savez(tmp_path / "one.npz", doc1=FLAT)
+    for name, message in {"ids.npy": "np.savez", "two.npz": "any of", "one.npz": "one doc"}.items():
+        with pytest.raises(silo.InvalidInputError, match=message):
+            read(tmp_path / name)
+    assert len(read(tmp_path / "one.npz", Columns(vector="doc1"))[0]) == 8
+
+
+def test_a_column_of_masks_marks_padding(tmp_path):
+    columns = {"id": IDS, "emb": PADDED.tolist(), "attention_mask": (MASK + 0).tolist()}
+    pq.write_table(rows := pa.table(columns), tmp_path / "a.parquet")
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows.to_pylist())))
+    assert read(tmp_path / "a.parquet")[1] == read(tmp_path / "a.jsonl")[1] == NESTED
+
+
+def test_ids_and_missing_values_as_other_tools_write_them(tmp_path):
+    def ids_of(given, **columns):
+        (tmp_path / "a.jsonl").write_text("\n".join(lines(ids=given)))
+        return read(tmp_path / "a.jsonl", Columns(**columns))[0]
+
+    assert repr(ids_of([1.0, 2.0, 3, 4])) == "[1, 2, 3, 4]"
+    odd = [1, {"$oid": "65a"}, 2**64, "007"]
+    assert ids_of(odd, string_ids=True) == ["1", "65a", str(2**64), "007"]
+    for given in (odd, [1, 2, 3, 2**64], [1, 2, 3, "d"]):
+        with pytest.raises(silo.InvalidInputError, match="--string-ids"):
+            ids_of(given)
+    with pytest.raises(silo.InvalidInputError, match="An id must be"):
+        ids_of([1, 2, 3, 2.0**53])
+    (tmp_path / "a.jsonl").write_text('{"id":1,"v":[1],"c":"a"}\n{"id":2,"v":[1],"c":NaN}')
+    assert read(tmp_path / "a.jsonl")[2] == [{"c": "a"}, {"c": None}]
+
+
+@pytest.mark.parametrize("name", ["lists.parquet", "lengths.npz", "windows.jsonl"])
+def test_columns_can_be_left_out(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    assert read(path, Columns(ignored=("Year",))) == (IDS, NESTED, [{}] * 4)
+    with pytest.raises(silo.InvalidInputError, match="no column 'yaer'"):
+        read(path, Columns(ignored=("yaer",)))
+    no_ids = ("ids" if name.endswith("npz") else "id",)
+    with pytest.raises(silo.InvalidInputError, match="--first-id"):
+        read(path, Columns(ignored=no_ids))
+    ids, _, rows = read(path, Columns(ignored=no_ids, numbering=True))
+    assert (ids, rows[3]) == ([0, 1, 2, 3], {"year": 2023})
 
 
 @pytest.mark.parametrize("name", ["lists.parquet", "lengths.npz", "zipped.jsonl.gz"])

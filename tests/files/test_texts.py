@@ -48,6 +48,23 @@ def test_a_title_is_encoded_once_with_its_text(read):
     assert read('{"_id": 1, "title": "", "text": ""}', "a.jsonl")[0][1]["text"] == ""
 
 
+def test_a_header_may_be_wrapped_and_a_first_row_may_lack_its_text(read):
+    assert read('"A title\nid,text,"Year\r\n(first)"\n1,a,2') == [
+        ("1", {"Year (first)": 2, "text": "a"})
+    ]
+    rows = read('{"title": "A"}\n{"title": "B", "text": "c"}', "a.jsonl")
+    assert [row["text"] for _, row in rows] == ["A", "B\nc"]
+
+
+def test_columns_can_be_left_out(read):
+    options = {"id": "url", "text": ("q",), "ignored": ("id", "text")}
+    expected = [("u", {"text": "b"})]
+    assert read("id,url,text,q\n1,u,a,b", **options) == expected
+    assert read('{"id": 1, "url": "u", "text": "a", "q": "b"}', "a.jsonl", **options) == expected
+    with pytest.raises(silo.InvalidInputError, match="no column 'yaer'"):
+        read(CSV, ignored=("yaer",))
+
+
 def test_long_cells_and_unquoted_tabs(read):
     assert read(f"text\n{'a' * 200_000}")[0][1] == {"text": "a" * 200_000}
     rows = read('id\ttext\n1\t"Hi," she said\n2\t"open\n3\tc', "a.tsv")

@@ -65,7 +65,7 @@ class Block:
         for at in range(skip, len(table), step):
             rows = table.slice(at, step)
             batch = Embeddings(
-                rows[id_].to_pylist(),
+                self.columns.ids(rows[id_].to_pylist()),
                 _vectors(rows, vector),
                 rows.select(others) if others else None,
                 _NAME,
