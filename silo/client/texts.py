@@ -49,6 +49,7 @@ def documents(
         raise InvalidInputError(f"There are {len(ids):,} ids but {len(texts):,} texts.")
     check_kind(kind_of(ids), catalog.snapshot(Meter()).manifest.id_kind)
     rows, _ = check_attributes(attributes, ids)
+    encoder = encoder_of(catalog)
     for at, id_ in enumerate(ids):
         text = checked_text(texts[at], f"The text of document {id_!r}")
         if rows[at].get(TEXT) not in (None, text):
@@ -56,5 +57,9 @@ def documents(
                 f"Document {id_!r} has an attribute {TEXT!r}, which is where its text is kept. "
                 "Give that attribute another name."
             )
+        try:
+            encoder.check_length(text)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"The text of document {id_!r} is refused. {error}") from None
         rows[at] = rows[at] | {TEXT: text}
-    return ids, encoder_of(catalog).encode([row[TEXT] for row in rows], "document"), rows
+    return ids, encoder.encode([row[TEXT] for row in rows], "document"), rows

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -21,6 +21,8 @@ Role = Literal["query", "document"]
 
 _PROMPTS = {"query": ["query"], "document": ["document", "passage", "corpus"]}
 _CPU_BATCH, _DEVICE_BATCH = 8, 64
+_COUNTED = 1 << 16
+"""Characters that are tokenized at a time, to count them."""
 _loading = threading.Lock()
 
 
@@ -91,6 +93,18 @@ class Encoder:
             convert_to_numpy=False,
             **options,
         )
+
+    def check_length(self, text: str) -> None:
+        """Refuse a document that has too many tokens, before hours go into encoding it."""
+        most = limits.DOCUMENT_TOKENS
+        if not self.multi_vector or len(text.encode(errors="replace")) <= most:
+            return
+        pieces = (text[at : at + _COUNTED] for at in range(0, len(text), _COUNTED))
+        tokenize = partial(self._model.tokenizer, add_special_tokens=False, verbose=False)
+        with self._using():
+            counts = accumulate(len(tokenize(piece)["input_ids"]) for piece in pieces)
+            if any(count > most for count in counts):
+                raise InvalidInputError(f"It has over {most:,} tokens. Split it in parts.")
 
     def _windows(self, text: str, role: Role) -> list[Span]:
         return windows(text, partial(self._load, role))

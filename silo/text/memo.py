@@ -21,7 +21,7 @@ class Memo:
     """Batches are found by their texts, so those that a corrected file still has are reused."""
 
     def __init__(self, encoder: Encoder, cache: Path, job: object) -> None:
-        self._encoder, self._home = encoder, cache / "encoded"
+        self.encoder, self._home = encoder, cache / "encoded"
         # Other weights under the same name give another sample.
         self.model = f"{digest(encoder.name, encoder.sample.round(3).tobytes()):032x}"
         self._folder = self._home / f"{digest(self.model, job):032x}"
@@ -35,7 +35,7 @@ class Memo:
         ):
             return np.split(kept["vectors"], kept["cuts"])
         found: list[Array] = [
-            rows.astype(np.float16) for rows in self._encoder.encode(texts, "document")
+            rows.astype(np.float16) for rows in self.encoder.encode(texts, "document")
         ]
         cuts = np.cumsum([len(rows) for rows in found])[:-1]
         draft = self._folder / f"{secrets.token_hex(8)}.draft.npz"

@@ -99,6 +99,7 @@ def test_bad_calls_change_nothing(db, models):
         (lambda: notes.search("\ud800"), "not valid Unicode"),
         (lambda: notes.upsert_texts([20], "bab"), "must be a list"),
         (lambda: notes.upsert_texts([20, 21], ["bab"]), "2 ids but 1 texts"),
+        (lambda: notes.upsert_texts([20], ["a " * 132_000]), "20 is refused. It has over"),
         (lambda: notes.upsert_texts([20], [None]), "document 20 must be a string"),
         (lambda: notes.upsert_texts([20], ["bab"], [{"text": "dox"}]), "another name"),
         (lambda: db.create("new"), "dim must be given"),

@@ -77,6 +77,7 @@ def test_a_beir_folder_on_s3_leaves_its_queries_out(s3_place, tmp_path, models):
         ({"year": "late"}, "line 12: .*'year'"),
         ({"title": None, "text": None}, "line 12: It has no text"),
         ({"text": "\ud800"}, "line 12"),
+        ({"text": "a " * 132_000}, "line 12: It has over 131,072 tokens"),
     ],
 )
 def test_a_bad_row_is_found_before_any_is_encoded(db, tmp_path, models, encoded, last, message):
