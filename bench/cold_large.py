@@ -70,15 +70,15 @@ def _measure(endpoint, queries):
                 rows[name] = {key: median_low(trial[key] for trial in trials) for key in trials[0]}
         rows["warm(), then search"] = _hydrate(link, queries[0])
     for name, options in SEARCHES.items():
-        depths = [_depth(endpoint, query, options) for query in queries[:3]]
-        rows[name]["Dependent round trips"] = median_low(depths)
+        depths = [_depth(endpoint, query, options) for query in queries]
+        rows[name] |= {"Dependent round trips": median_low(depths), "At most": max(depths)}
     return info, rows
 
 
 def main():
     parser = sizes.arguments(__doc__)
     parser.add_argument("--name", type=sizes.known, default="spliced-100")
-    parser.add_argument("--trials", type=int, default=5)
+    parser.add_argument("--trials", type=int, default=11)
     parser.add_argument("--upload-only", action="store_true")
     args = parser.parse_args()
 
@@ -109,7 +109,8 @@ def main():
         "targets",
         [
             target("Bytes read, as % of the sign bits", cold["% of the sign bits"], most=10),
-            target("Dependent round trips", cold["Dependent round trips"], most=6),
+            target("Dependent round trips, median", cold["Dependent round trips"], most=6),
+            target("Dependent round trips, at most", cold["At most"], most=6),
             target("Lead over hydrating bits and index", hydrating / cold["ms"], least=3),
         ],
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from silo.arrays import Array, Bytes, Ints, bounds
 from silo.kernels import cluster, probe
-from silo.quantization.query import LANES, BitQuery
+from silo.quantization.query import LANES, BitScorer
 from silo.threads import spread
 
 _FEWEST_TOKENS = 65_536
@@ -117,22 +117,12 @@ class Index:
                 raise ValueError("its offsets are out of order")
         return cls(coarse, edges[0], fine, edges[1], lists)
 
-    def estimate(self, query: BitQuery, documents: int, cells: int, centroids: int) -> Array:
+    def estimate(self, query: BitScorer, documents: int, cells: int, centroids: int) -> Array:
         """Each document's likely score, from each query token's best cells and centroids."""
         out = np.zeros(documents, np.int32)
+        index = self.cells, self.cell_edges, self.centroids, self.list_edges, self.lists
         for first, size in query.blocks:
-            probe.add_estimates(
-                query.table(first, LANES),
-                size,
-                query.width,
-                self.cells,
-                self.cell_edges,
-                self.centroids,
-                self.list_edges,
-                self.lists,
-                cells,
-                centroids,
-                query.shift,
-                out,
-            )
+            table = query.table(first, 16 if size <= 16 else LANES)
+            sizes = query.width, cells, centroids, query.shares[first:], query.shift
+            probe.add_estimates(table, size, index, sizes, out)
         return out

@@ -6,7 +6,7 @@ import numpy as np
 
 from silo.arrays import Array, Ints, Mask
 from silo.kernels.jit import inline, kernel
-from silo.kernels.simd import greater, load, splat
+from silo.kernels.simd import greater, load, lowest_bit, splat
 
 POSITION_BITS = 36
 _SAMPLE = 1024
@@ -19,10 +19,12 @@ def _collect(scores: Array, mask: Mask, floor: int, base: int, out: Ints) -> int
     """Pack the allowed scores above `floor` while there is room, and count them all."""
     bar, found = splat(np.int32(floor), 16), 0
     for first in range(0, len(scores), 16):
-        if first + 16 > len(scores) or greater(load(scores, first, bar), bar):
-            for row in range(first, min(first + 16, len(scores))):
-                out[min(found, len(out) - 1)] = base + row - (scores[row] << POSITION_BITS)
-                found += (scores[row] > floor) & (len(mask) == 0 or mask[row])
+        left = len(scores) - first
+        rows = np.int64(greater(load(scores, first, bar), bar)) if left >= 16 else (1 << left) - 1
+        while rows:
+            row, rows = first + lowest_bit(rows), rows & (rows - 1)
+            out[min(found, len(out) - 1)] = base + row - (scores[row] << POSITION_BITS)
+            found += (scores[row] > floor) & (len(mask) == 0 or mask[row])
     return found
 
 

@@ -25,7 +25,7 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(**_OPTIONS)(function))
 
 
-def inline(function: F) -> F:
-    """A function that only kernels call. It may pass vectors, and may not allocate."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+def inline(function: F, allocates: bool = False) -> F:
+    """A function that only kernels call. It may pass vectors."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": allocates}
     return cast(F, numba.njit(**options, **_OPTIONS)(function))

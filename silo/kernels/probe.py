@@ -1,5 +1,6 @@
 """Estimate every document's MaxSim from a two-level centroid index."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,99 +24,106 @@ from silo.kernels.simd import (
 
 @inline
 def _score(
-    table: Array, bits: Bytes, width: int, first: int, end: int, out: Array, row: int
+    table: Array, lanes: int, zero: Any, bits: Bytes, width: int, span: Any, out: Array, row: int
 ) -> None:
-    zero = splat(np.int16(0), 32)
+    first, end = span
     if width == 16:
         for at in range(first, end):
-            store(out, (row + at - first) * 32, look_up(table, 32, bits, at * 16, 16, zero))
+            store(out, (row + at - first) * lanes, look_up(table, lanes, bits, at * 16, 16, zero))
     else:
         for at in range(first, end):
-            store(out, (row + at - first) * 32, look_up(table, 32, bits, at * width, width, zero))
+            sums = look_up(table, lanes, bits, at * width, width, zero)
+            store(out, (row + at - first) * lanes, sums)
 
 
 @inline
-def _floor(scores: Array, rows: int, wanted: int) -> Any:
-    """For each lane, a value just low enough that `wanted` rows lie above it, by bisection."""
-    zero = splat(np.int16(0), 32)
+def _floor(scores: Array, lanes: int, zero: Any, rows: int, wanted: int, shares: Array) -> Any:
+    """For each lane, a value with its share of `wanted` rows just above it, by bisection."""
     low, high = zero + 32767, zero + LOWEST
     for row in range(rows):
-        low = minimum(low, load(scores, row * 32, zero))
-        high = maximum(high, load(scores, row * 32, zero))
+        low = minimum(low, load(scores, row * lanes, zero))
+        high = maximum(high, load(scores, row * lanes, zero))
     low = low - 1
     # A long list is sampled: the floor only sets how much work is done.
     stride = max(1, wanted // 16, rows // 30_000 + 1)
+    most = convert(zero + 30_000, np.float32)
+    fewer = convert(minimum(load(shares, 0, most) * (wanted // stride), most), np.int16) - 1
     for _ in range(8):
         middle, above = (low >> 1) + (high >> 1), zero
         for row in range(0, rows, stride):
-            above = where(greater(load(scores, row * 32, zero), middle), above + 1, above)
-        enough = greater(above, zero + (min(wanted // stride, 32767) - 1))
+            above = where(greater(load(scores, row * lanes, zero), middle), above + 1, above)
+        enough = greater(above, fewer)
         low, high = where(enough, middle, low), where(enough, high, middle)
     return low
 
 
-@kernel
-def add_estimates(
-    table: Array,
-    tokens: int,
-    width: int,
-    cells: Bytes,
-    cell_edges: Array,
-    centroids: Bytes,
-    list_edges: Array,
-    lists: Bytes,
-    cells_probed: int,
-    centroids_probed: int,
-    shift: int,
-    out: Array,
+@partial(inline, allocates=True)
+def _estimate(
+    table: Array, lanes: int, zero: Any, used: Any, index: Any, sizes: Any, out: Array
 ) -> None:
-    """Add to `out` an estimate of what `binary.add_maxima` would add, from a 32-lane table.
-
-    Each of the first `tokens` lanes opens its best cells, and then takes its best centroids in
-    any open cell. A document counts, in each lane, the best such centroid that lists it, or else
-    the floor that they passed. Gains over the floor are kept in a byte, less `shift` low bits.
-    `lists` ends with eight spare bytes; document numbers past the end of `out` are harmless.
-    """
-    zero, none = splat(np.int16(0), 32), splat(np.uint8(0), 32)
-    used, count = np.uint32((1 << tokens) - 1), len(cell_edges) - 1
-    coarse = np.empty(count * 32, np.int16)
-    _score(table, cells, width, 0, count, coarse, 0)
-    floor = _floor(coarse, count, cells_probed)
+    cells, cell_edges, centroids, list_edges, lists = index
+    width, cells_probed, centroids_probed, shares, shift = sizes
+    none, count = convert(zero, np.uint8), len(cell_edges) - 1
+    coarse = np.empty(count * lanes, np.int16)
+    _score(table, lanes, zero, cells, width, (0, count), coarse, 0)
+    floor = _floor(coarse, lanes, zero, count, cells_probed, shares)
     opened, rows = np.empty(count, np.bool_), 0
     for cell in range(count):
-        opened[cell] = greater(load(coarse, cell * 32, zero), floor) & used != 0
+        opened[cell] = greater(load(coarse, cell * lanes, zero), floor) & used != 0
         if opened[cell]:
             rows += cell_edges[cell + 1] - cell_edges[cell]
             for at in range(cell_edges[cell] * width, cell_edges[cell + 1] * width, 64):
                 prefetch(centroids, at)
             prefetch(list_edges, cell_edges[cell])
             prefetch(list_edges, cell_edges[cell + 1])
-    fine, numbers, row = np.empty(rows * 32, np.int16), np.empty(rows, np.int32), 0
+    fine, numbers, row = np.empty(rows * lanes, np.int16), np.empty(rows, np.int32), 0
     for cell in range(count):
         if opened[cell]:
-            _score(table, centroids, width, cell_edges[cell], cell_edges[cell + 1], fine, row)
-            for number in range(cell_edges[cell], cell_edges[cell + 1]):
+            span = cell_edges[cell], cell_edges[cell + 1]
+            _score(table, lanes, zero, centroids, width, span, fine, row)
+            for number in range(*span):
                 numbers[row] = number
                 row += 1
-    floor = where(used, _floor(fine, rows, centroids_probed), zero)
+    floor = where(used, _floor(fine, lanes, zero, rows, centroids_probed, shares), zero)
     taken, chosen = 0, np.empty(rows + 1, np.int32)
     for row in range(rows):
         chosen[taken] = row
-        taken += greater(load(fine, row * 32, zero), floor) != 0
-    gains, last = np.zeros(len(out) * 32, np.uint8), len(out) - 1
+        taken += greater(load(fine, row * lanes, zero), floor) != 0
+    room, last = np.zeros(len(out) * lanes + 64, np.uint8), len(out) - 1
+    gains = room[-np.int64(room.ctypes.data) % 64 :]
     for turn in range(taken):
         row, soon = chosen[turn], list_edges[numbers[chosen[min(turn + 4, taken - 1)]]]
         prefetch(lists, soon)
         prefetch(lists, soon + 64)
-        over = (maximum(load(fine, row * 32, zero), floor) >> shift) - (floor >> shift)
+        over = (maximum(load(fine, row * lanes, zero), floor) >> shift) - (floor >> shift)
         gain = convert(minimum(over, zero + 255), np.uint8)
         start = np.int64(list_edges[numbers[row]])
         step, document = max(1, lists[start] & 31), 0
         for bit in range(8 * start + 8, 8 * list_edges[numbers[row] + 1] - step + 1, step):
             gap = (load(lists, bit >> 3, start) >> (bit & 7)) & ((1 << step) - 1)
             document = min(document + gap, last)
-            store(gains, document * 32, maximum(gain, load(gains, document * 32, none)))
+            store(gains, document * lanes, maximum(gain, load(gains, document * lanes, none)))
     base = lane_sum(convert(floor, np.int32))
     for document in range(len(out)):
-        gained = lane_sum(convert(load(gains, document * 32, none), np.int32))
+        gained = lane_sum(convert(load(gains, document * lanes, none), np.int32))
         out[document] += base + (gained << shift)
+
+
+@kernel
+def add_estimates(table: Array, tokens: int, index: Any, sizes: Any, out: Array) -> None:
+    """Add to `out` an estimate of what `binary.add_maxima` would add.
+
+    `table` has 16 lanes, or 32 for more tokens. `index` has the fields of `format.index.Index`.
+    `sizes` has a token's width, the cells and the centroids to probe, each lane's float32
+    multiple of those, and a shift.
+
+    Each of the first `tokens` lanes opens its best cells, and then takes its best centroids in
+    any open cell. A document counts, in each lane, the best such centroid that lists it, or else
+    the floor that they passed. Gains over the floor are kept in a byte, less the shift's low bits.
+    The lists end with eight spare bytes; document numbers past the end of `out` are harmless.
+    """
+    used = (1 << tokens) - 1
+    if tokens <= 16:
+        _estimate(table, 16, splat(np.int16(0), 16), np.uint16(used), index, sizes, out)
+    else:
+        _estimate(table, 32, splat(np.int16(0), 32), np.uint32(used), index, sizes, out)

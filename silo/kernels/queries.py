@@ -79,14 +79,15 @@ def for_bits(tokens: Floats, codes: Array) -> tuple[float, int, int, float]:
 
 
 @kernel
-def for_sketch(codes: Array, alike: float) -> tuple[Array, Array]:
+def for_sketch(codes: Array, alike: float) -> tuple[Array, Array, Array]:
     """Add up tokens whose cosine is above `alike`, and round each sum to multiples of a weight.
 
-    Returns the sums as int16, and the weights. A sum's sizes add up to at most `REACH` weights.
+    Returns the sums as int16, the weights, and `BitScorer.shares`: a sum of more tokens counts for
+    more. A sum's sizes add up to at most `REACH` weights.
     """
     count, dim = codes.shape
     sums, squares, groups = np.zeros((count, dim), np.int16), np.empty(count, np.int64), 0
-    sizes = np.zeros(count, np.int64)
+    sizes, members = np.zeros(count, np.int64), np.zeros(count + 32, np.float32)
     for row in range(count):
         own = size = 0
         for at in range(dim):
@@ -101,6 +102,7 @@ def for_sketch(codes: Array, alike: float) -> tuple[Array, Array]:
                 nearest, best = group, along
         groups, squares[nearest] = max(groups, nearest + 1), 0
         sizes[nearest] += size
+        members[nearest] += 1
         for at in range(dim):
             sums[nearest, at] += codes[row, at]
             squares[nearest] += sums[nearest, at] * sums[nearest, at]
@@ -115,7 +117,7 @@ def for_sketch(codes: Array, alike: float) -> tuple[Array, Array]:
         for at in range(dim):
             sums[group, at] = np.int32(np.rint(np.float32(sums[group, at]) * inverse)) * weight
         weights[group] = weight
-    return sums[:groups], weights
+    return sums[:groups], weights, np.sqrt(members)
 
 
 @kernel

@@ -180,6 +180,12 @@ def popcount(_: Any, vector: Any) -> Any:
 
 
 @_operation
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The number of an integer's lowest set bit. It must have one."""
+    return mask(mask), lambda _c, b, _s, args: b.cttz(args[0], ir.IntType(1)(1))
+
+
+@_operation
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     """Lane i from `a` if bit i of `mask` is set, else from `b`. `mask` has one bit a lane."""
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from silo import limits
 from silo.arrays import Array, Bytes, Floats, Ints
 from silo.kernels import binary, int8, queries, registers, simd
 from silo.quantization.codec import Codec, record_size, width
@@ -23,14 +24,20 @@ def _aligned(size: int, dtype: Any) -> Array:
     return aligned
 
 
-class _Scorer:
+class BitScorer:
     """Scores sign bits, as Σ over the rows of `codes` of the best Σ(value where the bit is set)."""
 
-    def __init__(self, codes: Array) -> None:
+    shares: Array = np.ones(limits.QUERY_TOKENS + LANES, np.float32)
+    """How deeply to probe an index for each row, and for any lanes past the last."""
+
+    def __init__(self, codes: Array, reach: int) -> None:
+        """`reach` is about the largest sum in any row."""
         self.codes, self.dim = codes, codes.shape[1]
         self.width = width(self.dim)
         self.blocks = [(at, min(LANES, len(codes) - at)) for at in range(0, len(codes), LANES)]
         """The first token and the size of each run of tokens that fills the lanes once."""
+        self.shift = max(0, reach.bit_length() - 9)
+        """Low bits that an index may drop from a score, to fit the useful range in a byte."""
         self._tables: dict[tuple[int, int], Array] = {}
 
     def table(self, first: int, lanes: int) -> Array:
@@ -65,17 +72,16 @@ class _Scorer:
         return out
 
 
-class BitQuery(_Scorer):
+class BitQuery(BitScorer):
     """A query at eight bits a value."""
 
     def __init__(self, tokens: Floats, codec: Codec) -> None:
         """`tokens` are unit vectors. They share one scale, so that sums stay exact integers."""
-        super().__init__(np.empty(tokens.shape, np.int16))
+        codes = np.empty(tokens.shape, np.int16)
         projected = np.array(codec.project(tokens), np.float64, order="C")
-        step, reach, self._total, self.noise = queries.for_bits(projected, self.codes)
+        step, reach, self._total, self.noise = queries.for_bits(projected, codes)
+        super().__init__(codes, reach)
         self._unit: float = step / self.dim**0.5
-        self.shift = max(0, reach.bit_length() - 9)
-        """Low bits that an index may drop from a score, to fit the useful range in a byte."""
 
     def cosines(self, scores: Array) -> Floats:
         """Integer scores as sums of cosines with ±1 vectors."""
@@ -88,15 +94,15 @@ class BitQuery(_Scorer):
         return cosines
 
 
-class Sketch(_Scorer):
+class Sketch(BitScorer):
     """A `BitQuery` with like tokens merged and about three bits a value, for choosing finalists.
 
     Its scores have the same scale, and are the same on every CPU.
     """
 
     def __init__(self, query: BitQuery) -> None:
-        codes, self._weights = queries.for_sketch(query.codes, _ALIKE)
-        super().__init__(codes)
+        codes, self._weights, self.shares = queries.for_sketch(query.codes, _ALIKE)
+        super().__init__(codes, max(self._weights.tolist()) * registers.REACH // 2)
         self._small: Bytes | None = None
         if simd.has("avx512vbmi"):
             self._small = _aligned(len(codes) * registers.GROUPS * 64, np.uint8)

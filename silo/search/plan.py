@@ -7,7 +7,7 @@ from silo.arrays import Floats, Ints
 from silo.filters.tree import Filter
 from silo.format.view import Part, View
 from silo.meter import Meter
-from silo.quantization.query import BitQuery, Int8Query, Sketch
+from silo.quantization.query import BitQuery, BitScorer, Int8Query, Sketch
 
 _SCAN_TOKENS = 131_072
 """Scanning this many tokens takes about as long as an index and its shortlist."""
@@ -62,8 +62,8 @@ class Plan:
         return BitQuery(self.request.tokens, self.view.codec)
 
     @cached_property
-    def scorer(self) -> BitQuery | Sketch:
-        """What the bits stage scores with. A sketch will do where rescoring judges its errors."""
+    def scorer(self) -> BitScorer:
+        """What probes and scores bits. A sketch will do where rescoring judges its errors."""
         rough = self.request.rescore is None and not self.request.exact
         return Sketch(self.bits) if rough and Sketch.suits(self.bits) else self.bits
 
@@ -92,4 +92,6 @@ class Plan:
         brevity = min(3, max(1, 16 / len(self.request.tokens)) ** 0.5)
         centroids *= depth * brevity * self.request.effort
         cells = centroids * 400 / tokens**0.5
+        # Short documents are cheap to score, so a longer shortlist beats a closer estimate.
+        centroids *= min(max(tokens / part.shard.documents / 256, 0.35), 1) ** 0.75
         return max(12, round(cells)), max(32, round(centroids))

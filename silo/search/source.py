@@ -25,6 +25,7 @@ from silo.threads import WAITING, spread
 
 T = TypeVar("T")
 R = TypeVar("R")
+_Gathering = Callable[[], tuple[Gathered, int]]
 
 _THREAD_BYTES = 1_000_000
 """Scoring this many bytes pays for waking a thread."""
@@ -102,7 +103,7 @@ class LocalSource:
     def _estimate(self, part: Part, mask: Mask | None, matches: int) -> Ints:
         plan, index = self.plan, self.reader.index(part, self.trace)
         probes = plan.probes(part, matches)
-        scores = self._compute(index.estimate, plan.bits, part.shard.documents, *probes)
+        scores = self._compute(index.estimate, plan.scorer, part.shard.documents, *probes)
         return ranking.leading(scores, mask, plan.most_shortlist, part.base)
 
     def _scan(self, part: Part, mask: Mask | None, matches: int) -> Ints:
@@ -150,7 +151,9 @@ class LocalSource:
 
     def gather(self) -> Gathered:
         plan, where = self.plan, self.plan.request.where
-        warm, cold, unread, sizes = [], [], [], [0.0, 0.0]
+        warm: list[_Gathering] = []
+        cold: list[_Gathering] = []
+        unread, sizes = [], [0.0, 0.0]
         for part in plan.view.parts:
             if where is not None and not may_match(where, part.shard):
                 continue

@@ -79,6 +79,12 @@ class Answer(NamedTuple):
     """Whether hits were still turning up as the list of finalists ran out."""
 
 
+def _joined(arrays: list[Array]) -> Array:
+    """Without a copy where only one has items, as is usual."""
+    filled = [array for array in arrays if len(array)]
+    return np.concatenate(filled) if len(filled) > 1 else (filled or arrays)[0]
+
+
 def _kth(scores: Array, k: int) -> float:
     if len(scores) < k:
         return -np.inf
@@ -116,17 +122,17 @@ def _deepen(
     found: list[Array] = [np.empty(0)] * len(cheap)
     while True:
         new = [own[len(had) : depth] for own, had, depth in zip(cheap, found, depths, strict=True)]
-        scores = dear(ranking.positions_of(np.concatenate(new)))
+        scores = dear(ranking.positions_of(_joined(new))).astype(np.float64, copy=False)
         for at, own in enumerate(new):
-            found[at], scores = np.concatenate([found[at], scores[: len(own)]]), scores[len(own) :]
-        bar, before = _kth(np.concatenate([*found, rivals]), k), list(depths)
+            found[at], scores = _joined([found[at], scores[: len(own)]]), scores[len(own) :]
+        bar, before = _kth(_joined([*found, rivals]), k), list(depths)
         for at, own in enumerate(cheap):
             needed = depth_needed(own, found[at], bar, lost, lost / 3)
             if needed > depths[at]:
                 depths[at] = ranking.with_ties(own, min(needed, 6 * depths[at]))
         if depths == before:
-            scored = np.concatenate([own[:depth] for own, depth in zip(cheap, depths, strict=True)])
-            return ranking.positions_of(scored), np.concatenate(found)
+            scored = _joined([own[:depth] for own, depth in zip(cheap, depths, strict=True)])
+            return ranking.positions_of(scored), _joined(found)
 
 
 def _by_bits(plan: Plan, source: Source) -> tuple[Ints, bool]:

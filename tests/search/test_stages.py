@@ -27,6 +27,18 @@ def collection(folder):
         yield db.open("c")
 
 
+@pytest.fixture(scope="module")
+def sketched(tmp_path_factory):
+    """Vectors of 128 dimensions, which a default search scores with a sketch."""
+    wider = np.random.default_rng(1).standard_normal((DIM, 128), np.float32)
+    given = topical(6000)[0][:2000] @ wider
+    given /= np.linalg.norm(given, axis=2, keepdims=True)
+    with silo.connect(tmp_path_factory.mktemp("wide")) as db:
+        db.create("c", 128).upsert(range(2000), given)
+        assert db.open("c").info()["bytes"]["index"]
+        yield db.open("c"), given
+
+
 QUERIES = topical(6000)[1]
 
 
@@ -93,6 +105,17 @@ def test_bit_scores_are_cosines_with_the_signs(collection):
     for hit in collection.search(QUERIES[0], rescore=0):
         signs = np.sign(topical(6000)[0][hit.id])
         assert hit.score == pytest.approx(maxsim(QUERIES[0], signs), abs=0.03)
+
+
+@pytest.mark.parametrize("words", [3, 12, 24])
+def test_a_sketch_of_a_padded_query_keeps_the_float_top_k(sketched, words):
+    collection, given = sketched
+    rng, kept = np.random.default_rng(words), []
+    for tokens in given[::100, :words]:
+        query = unit(tokens[np.arange(40) % words] + 0.03 * rng.standard_normal((40, 128)))
+        truth = (given @ query.T.astype(np.float32)).max(axis=1).sum(axis=1)
+        kept += list(truth[collection.search(query).ids] >= np.sort(truth)[-10] - 0.01)
+    assert np.mean(kept) >= 0.97
 
 
 def test_vectors_without_clusters_get_no_index(tmp_path):
