@@ -51,6 +51,14 @@ def _open(file: IO[bytes]) -> Any:
     )
 
 
+def _check_rows(source: Any, found: int) -> None:
+    """pyarrow stops without a word where a damaged column ends early."""
+    if found < source.metadata.num_rows:
+        raise ValueError(
+            f"it is damaged: {found:,} of its {source.metadata.num_rows:,} rows remain"
+        )
+
+
 def _names(schema: Any, name: str, columns: Columns) -> list[str]:
     names = columns.wanted((each.name for each in schema if not is_leftover(each, columns)), name)
     if len(set(names)) < len(names):
@@ -96,6 +104,7 @@ def read(file: IO[bytes], name: str, columns: Columns) -> Iterator[Embeddings]:
             yield from rest(direct=True)
         except DeclinedError:
             yield from rest(direct=False)
+        _check_rows(source, done)
     except pa.ArrowException as error:
         raise ValueError(str(error)) from None
 
@@ -110,5 +119,6 @@ def records(file: IO[bytes], name: str, columns: Columns) -> Iterator[tuple[int,
         for rows in source.iter_batches(_rows_a_batch(source, names), columns=names):
             yield from enumerate(listed(name, frame.restored(rows, done)), done)
             done += len(rows)
+        _check_rows(source, done)
     except pa.ArrowException as error:
         raise ValueError(str(error)) from None

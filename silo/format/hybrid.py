@@ -9,7 +9,7 @@ from silo.arrays import Array, Bytes, Ints
 from silo.kernels.jit import inline, kernel
 from silo.kernels.simd import load, store
 
-SPARE = 8
+SPARE, PADDED = 8, 1 << 16
 
 
 @inline
@@ -22,11 +22,12 @@ def _next_run(data: Bytes, at: int, width: int, left: int) -> tuple[int, int, in
         header, more = header | (data[at] & 127) << shift, data[at] > 127
         at, shift = at + 1, shift + 7
     if header & 1:
-        count = min((header >> 1) * 8, left)
-        size, step = (count * width + 7) // 8, width
+        count, size, step = min((header >> 1) * 8, left), (header >> 1) * width, width
     else:
-        count, size, step = min(header >> 1, left), (width + 7) // 8, 0
-    return count if at + size <= end else -1, step, at, at + size
+        count, size, step = header >> 1, (width + 7) // 8, 0
+    # The last run must end the data. Bytes left over mean that it was not read as it was written.
+    fits = at + size == end if count == left else 0 < count < left and at + size < end
+    return count if fits else -1, step, at, at + size
 
 
 @inline
@@ -35,26 +36,29 @@ def _value(data: Bytes, start: int, bit: int, width: int) -> int:
 
 
 @kernel
-def look_up(data: Bytes, width: int, table: Array, out: Array) -> bool:
-    """Fill `out` from a table that is not empty, by the integers. False if they are bad."""
-    at, done, top, last = 0, 0, 0, len(table) - 1
+def look_up(data: Bytes, width: int, table: Array, entries: int, out: Array) -> bool:
+    """Fill `out` from the first entries of a table, by the integers. False if they are bad.
+
+    The table is padded to at least `PADDED` entries, so that narrow integers cannot leave it.
+    """
+    at, done, room, last, mask = 0, 0, 0, entries - 1, (1 << width) - 1
     while done < len(out):
         count, step, start, at = _next_run(data, at, width, len(out) - done)
         if count < 0:
             return False
-        whole = count & -4 if width <= 16 else 0
+        whole = count & -4 if mask < PADDED else 0
         for first in range(0, whole, 4):  # These fit one load, as float16's indices do.
             word = load(data, start + (first * step >> 3), np.int64(0)) >> (first * step & 7)
             for place in range(4):
-                index = word >> place * step & (1 << width) - 1
-                top = max(top, index)
-                store(out, done + first + place, table[np.uint64(min(index, last))])
+                index, word = word & mask, word >> step
+                room |= last - index
+                store(out, done + first + place, table[np.uint64(index)])
         for place in range(whole, count):
             index = _value(data, start, place * step, width)
-            top = max(top, index)
-            store(out, done + place, table[np.uint64(min(index, last))])
+            room |= last - index
+            store(out, done + place, table[np.uint64(min(index, len(table) - 1))])
         done += count
-    return top <= last
+    return room >= 0
 
 
 @kernel

@@ -8,18 +8,20 @@ length, with nothing null or empty. It declines all else, damage too, and leaves
 import io
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from silo.arrays import Array, Bytes, Ints, bounds
+from silo.arrays import Array, Bytes, Ints
 from silo.format import hybrid, parquet, thrift
 
 _CODECS = {0: None, 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd", 7: "lz4_raw"}
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
 _PLAIN, _RUNS, _SPLIT, _INDICES = 0, 3, 9, (2, 8)
 _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+_TYPES = {2: (7, "FIXED_LEN_BYTE_ARRAY"), 4: (4, "FLOAT"), 8: (5, "DOUBLE")}
 _LARGEST_PAGE = 256 << 20
 
 
@@ -45,12 +47,24 @@ def _below(data: Bytes, most: int, count: int) -> tuple[Ints, Bytes]:
 
 
 def _decompressed(data: Bytes, size: int, codec: str | None) -> Bytes:
-    return data if codec is None else np.frombuffer(pa.decompress(data, size, codec), np.uint8)
+    """`pa.decompress` leaves stale memory at the end of a buffer that the data does not fill."""
+    if codec in ("gzip", "brotli"):
+        stream = pa.CompressedInputStream(pa.py_buffer(data), codec)
+        data = np.frombuffer(stream.read_buffer(size + 1), np.uint8)
+    elif codec:
+        if codec != "zstd":  # Which checks for itself. The others must not fit a byte less.
+            with suppress(OSError, ValueError):
+                pa.decompress(data, size - 1, codec)
+                raise DeclinedError
+        data = np.frombuffer(pa.decompress(data, size, codec), np.uint8)
+    _require(len(data) == size)
+    return data
 
 
 def _prefixed(data: Bytes) -> list[Bytes]:
     """A part that follows its own length, and the rest."""
-    return np.split(data[4:], [int.from_bytes(data[:4], "little")])
+    end = 4 + int.from_bytes(data[:4], "little")
+    return [data[4:end], data[end:]]
 
 
 class _Run(NamedTuple):
@@ -65,23 +79,34 @@ class _Run(NamedTuple):
         return _Run(self.numbers[first:end], *starts)
 
 
+def _integers(fields: Any, count: int) -> list[int]:
+    """A header's first fields, which Parquet requires. Thrift passes over any of another type."""
+    _require(isinstance(fields, dict))
+    found = [fields[number] for number in range(1, count + 1)]
+    _require(all(type(each) is int and 0 <= each < _LARGEST_PAGE for each in found))
+    return found
+
+
 def _decode(header: thrift.Struct, data: Bytes, codec: str | None, table: Array, leaf: Any) -> _Run:
-    """A page of data. `table` is the dictionary, as unsigned integers of the floats' width."""
+    """A page of data. `table` is the dictionary as unsigned integers, and then its padding."""
     if header[1] == _DATA:
-        count, encoding = header[5][1], header[5][2]
-        _require(header[5][3] == header[5][4] == _RUNS)
+        count, encoding, *levels_in = _integers(header[5], 4)
+        _require(levels_in == [_RUNS, _RUNS])
         repeats, data = _prefixed(_decompressed(data, header[2], codec))
         present, data = _prefixed(data)
     else:
         _require(header[1] == _DATA_V2)
-        count, encoding, both = header[8][1], header[8][4], header[8][5] + header[8][6]
-        repeats, present, data = np.split(data, [header[8][6], both])
-        data = _decompressed(data, header[2] - both, codec if header[8].get(7, True) else None)
+        count, nulls, _, encoding, second, first = _integers(header[8], 6)
+        packed, both = header[8].get(7, True), first + second
+        _require(not nulls and isinstance(packed, bool) and both <= min(len(data), header[2]))
+        repeats, present, data = data[:first], data[first:both], data[both:]
+        data = _decompressed(data, header[2] - both, codec if packed else None)
     _require(0 < count * table.itemsize < _LARGEST_PAGE)
     _require(not len(_below(present, leaf.max_definition_level, count)[0]))
     if encoding in _INDICES:
         indices, width, data = _spared(data[1:]), int(data[0]), np.empty(count, table.dtype)
-        _require(width <= 32 and len(table) and hybrid.look_up(indices, width, table, data))
+        entries = len(table) - hybrid.PADDED
+        _require(width <= 32 and hybrid.look_up(indices, width, table, entries, data))
     elif encoding == _SPLIT:
         data = np.stack(np.split(data, table.itemsize), axis=1).reshape(-1)
     else:
@@ -94,18 +119,21 @@ def _decode(header: thrift.Struct, data: Bytes, codec: str | None, table: Array,
 def _runs(file: IO[bytes], chunk: thrift.Struct, leaf: Any, size: int) -> Iterator[_Run]:
     """The pages of one row group's column, whose numbers take `size` bytes."""
     at, left, codec = min(chunk.get(11) or chunk[9], chunk[9]), chunk[5], _CODECS[chunk[4]]
-    table = np.empty(0, f"<u{size}")
+    end, table = at + chunk[7], np.zeros(hybrid.PADDED, f"<u{size}")
+    _require((chunk[1], leaf.physical_type) == _TYPES[size])
     while left:
         file.seek(at)
         header = thrift.read(file)
-        _require(0 <= header[2] < _LARGEST_PAGE and 0 <= header[3] < _LARGEST_PAGE)
-        data, at = np.frombuffer(file.read(header[3]), np.uint8), file.tell()
-        _require(len(data) == header[3])
+        kind, plain, stored = _integers(header, 3)
+        data, at = np.frombuffer(file.read(stored), np.uint8), file.tell()
+        _require(len(data) == stored and at <= end)
         _require(4 not in header or zlib.crc32(data.data) == header[4] & 0xFFFFFFFF)
-        if header[1] == _DICTIONARY:
-            table = _decompressed(data, header[2], codec).view(table.dtype).copy()
-            _require(len(table) == header[7][1])
-        elif header[5 if header[1] == _DATA else 8][1]:
+        if kind == _DICTIONARY:
+            entries, encoding = _integers(header[7], 2)
+            _require(encoding in (_PLAIN, _INDICES[0]) and len(table) == hybrid.PADDED)
+            table = np.concatenate([_decompressed(data, plain, codec).view(table.dtype), table])
+            _require(len(table) == entries + hybrid.PADDED)
+        elif header[5 if kind == _DATA else 8][1]:  # pyarrow writes some pages with no value.
             run = _decode(header, data, codec, table, leaf)
             _require((left := left - len(run.numbers)) >= 0)
             yield run
@@ -122,7 +150,8 @@ class Vectors:
             self._sizes.append(getattr(self._kind, "list_size", None))
             self._kind = self._kind.value_type
         self._pages = self._from(file, source.schema, name, group)
-        self._held: list[_Run] = []
+        self._held: _Run | None = None
+        self._most = 0
 
     def _from(self, file: IO[bytes], schema: Any, name: str, first: int) -> Iterator[_Run]:
         _require(pa.types.is_floating(self._kind) and len(self._sizes) in (1, 2))
@@ -139,32 +168,42 @@ class Vectors:
                 yield run
             _require(rows == group[3])
 
-    def _take(self, count: int) -> _Run:
-        # A row may go on in the next page, so it ends only where another starts.
-        held, rows = self._held, sum(len(run.rows) for run in self._held)
-        while rows <= count and (page := next(self._pages, None)):
-            held.append(page)
-            rows += len(page.rows)
-        _require(rows >= count)
-        self._held = []
-        if rows > count:
-            last, end = held[-1], int(held[-1].rows[count - rows])
-            held[-1], self._held = last.cut(0, end), [last.cut(end, len(last.numbers))]
-        firsts = bounds(np.array([len(run.numbers) for run in held]))
-        moved = [(run.rows + at, run.vectors + at) for run, at in zip(held, firsts, strict=False)]
-        starts = map(np.concatenate, zip(*moved, strict=True))
+    def _room(self, size: int, dtype: Any) -> Array:
         # Arrow's pool keeps its pages from batch to batch, where the heap would fault them in anew.
-        numbers = [run.numbers for run in held]
-        room = np.frombuffer(
-            pa.allocate_buffer(sum(own.nbytes for own in numbers)), numbers[0].dtype
-        )
-        return _Run(np.concatenate(numbers, out=room), *starts)
+        self._most = max(self._most, size)
+        return np.frombuffer(pa.allocate_buffer(self._most * dtype.itemsize), dtype)
+
+    def _take(self, count: int) -> _Run:
+        """Each page is copied as soon as it is decoded, while it is in the CPU's cache."""
+        numbers, size, rows, vectors = np.empty(0), 0, [], []
+        # A row may go on in the next page, so it ends only where another starts.
+        while count >= 0 and (run := self._held or next(self._pages, None)):
+            self._held = None
+            if (count := count - len(run.rows)) < 0:
+                end = int(run.rows[count])
+                run, self._held = run.cut(0, end), run.cut(end, len(run.numbers))
+            if (end := size + len(run.numbers)) > len(numbers):
+                room = self._room(end if end <= self._most else end * 3 // 2, run.numbers.dtype)
+                room[:size], numbers = numbers[:size], room
+            numbers[size:end] = run.numbers
+            rows.append(run.rows + size)
+            vectors.append(run.vectors + size)
+            size = end
+        _require(count <= 0)
+        return _Run(numbers[:size], np.concatenate(rows), np.concatenate(vectors))
 
     def read(self, count: int) -> Any:
         """The next rows, at least one, as an Arrow array."""
         try:
             numbers, rows, vectors = self._take(count)
-        except (LookupError, OSError, OverflowError, TypeError, ValueError) as error:
+        except (
+            AttributeError,
+            LookupError,
+            OSError,
+            OverflowError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise DeclinedError from error
         dim, edges = len(numbers) // len(vectors), np.append(rows, len(numbers))
         _require(np.array_equal(vectors, np.arange(0, len(numbers), dim)))
