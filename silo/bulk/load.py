@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeVar
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from silo import limits
@@ -107,6 +108,7 @@ class Import:
     def _load(self, journal: Journal, inputs: int) -> tuple[Snapshot, ImportReport]:
         catalog, meter = journal.catalog, journal.meter
         contents = self._survey(journal, inputs)
+        pa.default_memory_pool().release_unused()  # What reading took is of no use to writing.
         additions = contents.additions(self.tools)
         if not additions.documents:
             journal.release()

@@ -1,6 +1,7 @@
 """The second pass: cut the documents into pieces of one shard's size, and write each."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,14 +15,15 @@ from silo.bulk.tasks import Tools
 from silo.errors import ConflictError
 from silo.format.batch import Batch
 from silo.format.model import Manifest, Shard, checksum
+from silo.format.scratch import Scratch
 from silo.inputs.ids import Id
 from silo.meter import Meter
 from silo.quantization.codec import record_size, width
 from silo.write.additions import fitted
 from silo.write.segments import Member, ShardWriter, capacity
 
-_COPIES_HELD = 2
-"""Of a shard while it is written: its batches, and its files."""
+_BITS_HELD = 2
+"""Copies of a shard's sign bits, or as much again for building its index."""
 
 
 class Piece(NamedTuple):
@@ -53,9 +55,9 @@ def cut(contents: survey.Contents, root: Manifest, inputs: int) -> list[Piece]:
 
 
 def memory(root: Manifest, tokens: int) -> int:
-    """Roughly the bytes that a task takes, attributes aside."""
-    each = width(root.dim) + (record_size(root.dim) if root.copies else 0)
-    return survey.MEMORY + _COPIES_HELD * each * min(tokens, capacity(root))
+    """Roughly the bytes that a task takes, attributes aside, if it can have no temporary file."""
+    each = _BITS_HELD * width(root.dim) + (record_size(root.dim) if root.copies else 0)
+    return survey.MEMORY + each * min(tokens, capacity(root))
 
 
 def runs(pieces: list[Piece], lanes: int) -> list[list[Piece]]:
@@ -121,12 +123,13 @@ def write_run(
     for piece in run:
         journal.lease()
         writer, wanted = ShardWriter(journal, tools.threads), piece.end - piece.first
-        with unchanged(piece.sources, tools.buckets):
-            while wanted and (batch := rest or next(batches, None)):
-                taken = min(wanted, len(batch))
-                writer.add(batch.slice(0, taken))
-                rest, wanted = batch.slice(taken, len(batch)), wanted - taken
-        made = writer.finish()
+        with closing(Scratch()) as scratch:
+            with unchanged(piece.sources, tools.buckets):
+                while wanted and (batch := rest or next(batches, None)):
+                    taken = batch.slice(0, min(wanted, len(batch)))
+                    writer.add(taken if scratch.spares(taken.nbytes) else taken.filed(scratch))
+                    rest, wanted = batch.slice(len(taken), len(batch)), wanted - len(taken)
+            made = writer.finish()
         if checksum(b"".join(member.keys.tobytes() for member in made)) != piece.keys_sum:
             raise ConflictError("The inputs changed during the import. Nothing was committed.")
         written.append([member.shard for member in made])

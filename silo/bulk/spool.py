@@ -1,87 +1,55 @@
 """What an import's first pass has encoded, kept to spare the second its work.
 
-The start is kept in RAM, and the rest in a nameless file. It is only a cache: what does not fit,
-or cannot be written or read back, is read from its source again.
+The start is kept in RAM, and the rest in a temporary file. What does not fit, or cannot be
+written, is read from its source again.
 """
 
-import math
-import mmap
-import os
-import shutil
-import tempfile
-import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from silo.arrays import Array
+from silo.arrays import Bytes
 from silo.format import columns
 from silo.format.batch import Batch
-
-_IN_RAM, _ON_DISK = 256 << 20, 32 << 30
-
-
-class _Filed(NamedTuple):
-    offset: int
-    shapes: list[tuple[int, ...]]
+from silo.format.scratch import Filed, Scratch
 
 
-def _returnable(shape: tuple[int, ...]) -> Array:
-    """Bytes that go back to the system once freed. A heap would keep a shard's worth of them."""
-    return np.ndarray(shape, np.uint8, mmap.mmap(-1, math.prod(shape), mmap.MAP_PRIVATE))
+class _Away(NamedTuple):
+    plain: Filed
+    bits: Filed
+    records: Bytes | Filed | None
+
+    def batch(self) -> Batch:
+        """Its int8 records stay in the file."""
+        ids, counts, rows, sums = columns.from_bytes(self.plain.read()[0].data, "packed")
+        sums = np.frombuffer(sums, np.uint32) if sums else None
+        bits = self.bits.read(mapped=True)
+        return Batch(ids, np.array(counts), bits, self.records, rows, filed_sums=sums)
 
 
 class Spool:
-    """Safe to share between threads. It takes up to a quarter of the temporary folder's room."""
+    """Threads may share it, if each adds to sources of its own."""
 
     def __init__(self) -> None:
-        self._file: IO[bytes] | None = None
+        self._scratch = Scratch()
         self._edges: dict[object, list[int]] = {}
-        self._kept: dict[tuple[object, int], Batch | _Filed] = {}
-        self._held = self._size = self._room = 0
-        self._lock = threading.Lock()
+        self._kept: dict[tuple[object, int], Batch | _Away] = {}
 
-    def _reserve(self, size: int) -> int | None:
-        with self._lock:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(buffering=0, prefix="silo-")  # noqa: SIM115
-                self._room = min(_ON_DISK, shutil.disk_usage(tempfile.gettempdir()).free // 4)
-            if self._size + size > self._room:
-                return None
-            self._size += size
-            return self._size - size
-
-    def _write(self, batch: Batch) -> _Filed | None:
-        plain = columns.to_bytes([batch.ids, batch.counts.tolist(), batch.rows], "packed")
-        arrays: list[Array] = [np.frombuffer(plain, np.uint8), batch.bits]
-        arrays += [] if batch.records is None else [batch.records]
-        size = sum(array.size for array in arrays)
-        with suppress(OSError):
-            if (offset := self._reserve(size)) is not None and self._file:
-                done = os.pwritev(self._file.fileno(), [array.data for array in arrays], offset)
-                return _Filed(offset, [array.shape for array in arrays]) if done == size else None
-        return None
-
-    def _read(self, filed: _Filed) -> Batch | None:
-        assert self._file is not None
-        arrays = list(map(_returnable, filed.shapes))
-        with suppress(OSError):
-            done = os.preadv(self._file.fileno(), [array.data for array in arrays], filed.offset)
-            if done == sum(array.size for array in arrays):
-                ids, counts, rows = columns.from_bytes(arrays[0].data, "packed")
-                return Batch(ids, np.array(counts), arrays[1], (*arrays, None)[2], rows)
-        return None
+    def _write(self, batch: Batch) -> _Away | None:
+        if isinstance((batch := batch.filed(self._scratch)).records, np.ndarray):
+            return None
+        sums = b"" if batch.filed_sums is None else batch.filed_sums.tobytes()
+        packed = columns.to_bytes([batch.ids, batch.counts.tolist(), batch.rows, sums], "packed")
+        plain, bits = map(self._scratch.write, [np.frombuffer(packed, np.uint8)[None], batch.bits])
+        return _Away(plain, bits, batch.records) if plain and bits else None
 
     def add(self, source: object, first: int, batch: Batch) -> None:
         """Keep the documents from a source's `first`, if all before them are kept."""
         if first != (edges := self._edges.setdefault(source, [0]))[-1]:
             return
-        with self._lock:
-            self._held += batch.nbytes
-        if kept := batch if self._held <= _IN_RAM else self._write(batch):
+        if kept := batch if self._scratch.spares(batch.nbytes) else self._write(batch):
             self._kept[source, first] = kept
             edges.append(first + len(batch))
 
@@ -92,7 +60,7 @@ class Spool:
             bisect_right(edges, skip) - 1, min(bisect_left(edges, end), len(edges) - 1)
         ):
             first, kept = edges[at], self._kept.get((source, edges[at]))
-            if (batch := self._read(kept) if isinstance(kept, _Filed) else kept) is None:
+            if (batch := kept.batch() if isinstance(kept, _Away) else kept) is None:
                 return
             if batch is kept and skip <= first and edges[at + 1] <= end:
                 self._kept.pop((source, first), None)
@@ -100,5 +68,4 @@ class Spool:
 
     def close(self) -> None:
         self._kept.clear()
-        if self._file:
-            self._file.close()
+        self._scratch.close()

@@ -1,6 +1,5 @@
 """Encoded documents in memory: what a shard is written from, and read back into."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from silo import limits
-from silo.arrays import Bytes, Floats, Ints, Mask, bounds
+from silo.arrays import Array, Bytes, Floats, Ints, Mask, bounds
 from silo.errors import InvalidInputError
 from silo.format.columns import PADDING
+from silo.format.parquet import checksums
+from silo.format.scratch import Filed, Scratch, loaded
 from silo.inputs.attributes import Row, Schema, check_attributes, weight
 from silo.inputs.ids import Id, check_ids
 from silo.inputs.vectors import document_rows
@@ -19,15 +20,22 @@ from silo.quantization.codec import PLAIN, Codec
 from silo.quantization.encode import encode
 
 
+def token_sums(rows: Bytes, counts: Ints) -> Array:
+    """The checksum of each document's token rows."""
+    return np.array(checksums(rows.reshape(-1), counts * rows.shape[1]), np.uint32)
+
+
 @dataclass(frozen=True)
 class Batch:
     ids: list[Id]
     counts: Ints
     """Each document's tokens, which are its rows in `bits` and `records`."""
     bits: Bytes
-    records: Bytes | None
+    records: Bytes | Filed | None
     rows: list[Row]
     codec: Codec = PLAIN
+    filed_sums: Array | None = None
+    """The checksums of records that are in a file, taken before they went there."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -53,7 +61,7 @@ class Batch:
     @property
     def nbytes(self) -> int:
         """Roughly, as Python holds it."""
-        copy = 0 if self.records is None else self.records.size
+        copy = self.records.size if isinstance(self.records, np.ndarray) else 0
         return self.bits.size + copy + 3 * int(self.weights.sum()) + 256 * len(self)
 
     def slice(self, first: int, end: int) -> "Batch":
@@ -61,9 +69,20 @@ class Batch:
             return self
         own, tokens = slice(first, end), slice(self.edges[first], self.edges[end])
         records = None if self.records is None else self.records[tokens]
-        return Batch(
-            self.ids[own], self.counts[own], self.bits[tokens], records, self.rows[own], self.codec
-        )
+        sums = None if self.filed_sums is None else self.filed_sums[own]
+        ids, counts, rows = self.ids[own], self.counts[own], self.rows[own]
+        return Batch(ids, counts, self.bits[tokens], records, rows, self.codec, sums)
+
+    def record_sums(self) -> Array:
+        assert self.records is not None
+        known = self.filed_sums
+        return token_sums(loaded(self.records), self.counts) if known is None else known
+
+    def filed(self, scratch: Scratch) -> "Batch":
+        """With its int8 records out of RAM, if the file takes them."""
+        if isinstance(self.records, np.ndarray) and (records := scratch.write(self.records)):
+            return replace(self, records=records, filed_sums=self.record_sums())
+        return self
 
     def recoded(self, codec: Codec, dim: int) -> "Batch":
         if codec == self.codec:
@@ -73,22 +92,21 @@ class Batch:
                 "Packed sign bits need plain signs, and this collection's codec is centred. "
                 "Give float vectors."
             )
-        return replace(self, bits=codec.signs(self.records, dim), codec=codec)
+        return replace(self, bits=codec.signs(loaded(self.records), dim), codec=codec)
 
     @staticmethod
-    def join(batches: Sequence["Batch"]) -> "Batch":
-        """Batches of one codec, end to end."""
+    def join(batches: list["Batch"]) -> "Batch":
+        """Batches of one codec, end to end and without records. It frees each as it goes."""
         if len(batches) == 1:
-            return batches[0]
-        copies = [batch.records for batch in batches if batch.records is not None]
-        return Batch(
-            [id_ for batch in batches for id_ in batch.ids],
-            np.concatenate([batch.counts for batch in batches]),
-            np.concatenate([batch.bits for batch in batches]),
-            np.concatenate(copies) if len(copies) == len(batches) else None,
-            [row for batch in batches for row in batch.rows],
-            batches[0].codec,
-        )
+            return replace(batches.pop(), records=None, filed_sums=None)
+        ids = [id_ for batch in batches for id_ in batch.ids]
+        rows = [row for batch in batches for row in batch.rows]
+        counts, codec = np.concatenate([batch.counts for batch in batches]), batches[0].codec
+        bits = np.empty((end := counts.sum(), batches[0].bits.shape[1]), np.uint8)
+        while batches:
+            own = batches.pop().bits
+            bits[end - len(own) : end], end = own, end - len(own)
+        return Batch(ids, counts, bits, None, rows, codec)
 
 
 @dataclass(frozen=True)

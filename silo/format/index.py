@@ -51,7 +51,7 @@ def _top_level(points: Array, threads: int) -> tuple[Array, Array, Array]:
     sample = points[:: max(1, len(points) // (64 * count))].copy()
     cells = sample[np.arange(count) * len(sample) // count]
     _train(sample, cells, 4)
-    labels, apart = np.empty((2, len(points)), np.int32)
+    labels, apart = np.empty(len(points), np.int32), np.empty(len(points), np.int32)
 
     def place(at: int) -> None:
         own, its = points[at : at + _PIECE], labels[at : at + _PIECE]
@@ -70,12 +70,16 @@ def build(bits: Bytes, counts: Ints, dim: int, threads: int) -> bytes | None:
         return None
     points = (np.pad(bits, ((0, 0), (0, -width % 4))) if width % 4 else bits).view(np.int32)
     cells, labels, apart = _top_level(points, threads)
+    loose = np.zeros(len(cells))
+    for at in range(0, tokens, _PIECE):  # `bincount` makes 64-bit copies.
+        loose += np.bincount(labels[at : at + _PIECE], apart[at : at + _PIECE], len(cells))
     order, edges = cluster.group(labels, len(cells))
+    del labels
     documents = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     used = np.flatnonzero(np.diff(edges))
     members = np.diff(edges)[used]
     # A tight cell, as of a stop word, needs few centroids however many tokens it has.
-    need = members**0.7 * (np.bincount(labels, apart)[used] / members + 1) ** 3
+    need = members**0.7 * (loose[used] / members + 1) ** 3
     each = min(max(tokens**0.5 / 21, _FINEST), _COARSEST)
     shares = np.rint(need * (tokens / each / need.sum()))
     shares = np.clip(shares, 1, np.minimum((members + 1) // 2, 1024)).astype(np.int64)

@@ -1,6 +1,8 @@
 """Parquet files whose columns, and some of whose values, can be read by byte range."""
 
 import io
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,21 @@ import pyarrow.parquet as pq
 
 from silo.arrays import Array, Bytes, Ints, bounds
 from silo.format import thrift
-from silo.format.model import Span, checksum
+from silo.format.model import RunningChecksum, Span, checksum
+from silo.format.scratch import Filed, loaded
 from silo.kernels.jit import kernel
 from silo.kernels.simd import store
+from silo.store.base import Body, Stream
 
 PREFIX = 4
 """A plain binary value is this many bytes of length, and then its bytes."""
 _ONE_PAGE = (1 << 31) - 1
 _MAGIC = b"PAR1"
+_PIECE_BYTES, _STREAMED_BYTES = 2 << 20, 4 << 20
+
+Block = tuple[Bytes | Filed, Ints]
+"""Values of a ranged column: a matrix, and how many of its rows each takes."""
+Put = Callable[[Body], None]
 
 
 def binary_column(data: Any, sizes: Array, kind: Any = None) -> Any:
@@ -44,14 +53,9 @@ def without_prefixes(payload: Bytes, sizes: Array) -> Bytes:
     return np.concatenate([payload[at : at + size] for at, size in pairs])
 
 
-def write(
+def _by_pyarrow(
     columns: dict[str, Any], ranged: set[str], metadata: dict[str, str]
 ) -> tuple[memoryview, dict[str, Span]]:
-    """A file of one row group, and each column's span.
-
-    A ranged column is binary, without nulls, and is written plain in one page. Its span covers
-    only its values, whose offsets therefore follow from their sizes.
-    """
     fields = [pa.field(name, c.type, nullable=name not in ranged) for name, c in columns.items()]
     table = pa.Table.from_arrays(list(columns.values()), schema=pa.schema(fields, metadata))
     # Pages that are never touched cost nothing, and a buffer that grows would be copied.
@@ -71,6 +75,7 @@ def write(
         max_rows_per_page=_ONE_PAGE,
         write_batch_size=_ONE_PAGE,
         store_schema=False,
+        write_page_index=False,
     ) as writer:
         writer.write_table(table, row_group_size=len(table))
         writer.add_key_value_metadata(metadata)
@@ -89,17 +94,99 @@ def write(
     return data, spans
 
 
-def write_alone(
-    name: str, pieces: list[Bytes], sizes: Ints, metadata: dict[str, str]
-) -> tuple[Bytes, Span]:
-    """`write` for a file of one ranged column, from its values end to end in some pieces.
+def _plain(blocks: Iterable[Block]) -> Iterator[memoryview]:
+    """A page's values, in pieces that stay in the CPU's cache. Each is some rows of a block."""
+    for rows, counts in blocks:
+        edges, width = bounds(counts), rows.shape[1]
+        cuts = edges.searchsorted(range(0, edges[-1], max(1, _PIECE_BYTES // width)))
+        for first, end in pairwise(sorted({*cuts.tolist(), len(counts)})):
+            values = loaded(rows[edges[first] : edges[end]]).reshape(-1)
+            piece = np.empty(len(values) + PREFIX * (end - first), np.uint8)
+            _prefixed(values, counts[first:end] * width, piece)
+            yield piece.data
 
-    It empties `pieces` as it goes. pyarrow would hold four copies of a shard's largest object.
+
+def _streamed(head: bytes, blocks: list[Block], tail: Any, put: Put) -> tuple[Span, Span]:
+    """Put a file whose first page holds these values. Returns their span, and the file's."""
+    column, whole = RunningChecksum(), RunningChecksum()
+    size = sum(rows.shape[0] * rows.shape[1] + PREFIX * len(counts) for rows, counts in blocks)
+
+    def pieces() -> Iterator[memoryview]:
+        whole.add(head)
+        yield memoryview(head)
+        for piece in _plain(blocks):
+            column.add(piece)
+            whole.add(piece)
+            yield piece
+        whole.add(tail)
+        yield memoryview(tail)
+
+    put(Stream(end := len(head) + size + len(tail), pieces()))
+    return Span(len(head), size, column.value), Span(0, end, whole.value)
+
+
+def _ending(footer: thrift.Struct) -> bytes:
+    data = thrift.encode(footer)
+    return data + len(data).to_bytes(4, "little") + _MAGIC
+
+
+def _widened(data: memoryview, first: Span, more: int) -> tuple[bytes, bytes]:
+    """What would lie before and after a file's first values, were they `more` bytes longer."""
+    page = thrift.read(io.BytesIO(data[len(_MAGIC) : first.offset]))
+    head = _MAGIC + thrift.encode(page | {2: page[2] + more, 3: page[3] + more})
+    shift, end = more + len(head) - first.offset, -8 - int.from_bytes(data[-8:-4], "little")
+    footer = thrift.read(io.BytesIO(data[end:]))
+    (group,) = footer[4]
+    own, *later = group[1]
+    # By parquet.thrift: the group's and the column's sizes, and the later columns' offsets.
+    moves = [(group, 2), (group, 6), (own[3], 6), (own[3], 7), *((one[3], 9) for one in later)]
+    for fields, number in moves:
+        fields[number] = thrift.Long(fields[number] + shift)
+    if 16 in own[3]:
+        own[3][16][1] = thrift.Long(more)
+    return head, b"".join([data[first.offset + first.size : end], _ending(footer)])
+
+
+def write(
+    name: str,
+    block: tuple[Bytes, Ints],
+    others: dict[str, Any],
+    ranged: set[str],
+    metadata: dict[str, str],
+    head: str,
+    put: Put,
+) -> tuple[dict[str, Span], Span, Span]:
+    """Put a file of one row group: a ranged column, and then others, of which some are ranged.
+
+    Returns each column's span, the span from the column `head` to the end, and the file's.
+    A ranged column is binary, without nulls, and is written plain in one page. Its span covers
+    only its values, whose offsets therefore follow from their sizes.
     """
+    rows, counts = block
+    # pyarrow holds three copies of a column. A large one is left empty, and filled in on its way.
+    large = rows.size > _STREAMED_BYTES
+    first = binary_column(rows.reshape(-1), counts * (0 if large else rows.shape[1]))
+    data, spans = _by_pyarrow({name: first} | others, ranged | {name}, metadata)
+    if not large:
+        put(data)
+        return spans, Span.of(data, spans[head].offset), Span.of(data)
+    before, after = _widened(data, empty := spans[name], rows.size)
+    filled, whole = _streamed(before, [block], after, put)
+    old, new = empty.offset + empty.size, filled.offset + filled.size
+    spans = {key: Span(own.offset + new - old, own.size, own.sum) for key, own in spans.items()}
+    end = Span.of(after, spans[head].offset - new)
+    return spans | {name: filled}, Span(spans[head].offset, end.size, end.sum), whole
+
+
+def write_alone(
+    name: str, blocks: list[Block], metadata: dict[str, str], put: Put
+) -> tuple[Span, Span]:
+    """Put a file of one ranged column. Returns the column's span, and the file's."""
+    sizes = np.concatenate([counts * block.shape[1] for block, counts in blocks])
     rows, size = thrift.Long(len(sizes)), int(sizes.sum()) + PREFIX * len(sizes)
     # By parquet.thrift: a plain page of required, uncompressed byte arrays.
     page = thrift.encode({1: 0, 2: size, 3: size, 5: {1: len(sizes), 2: 0, 3: 3, 4: 3}})
-    total, start = thrift.Long(len(page) + size), len(_MAGIC) + len(page)
+    total = thrift.Long(len(page) + size)
     chunk = {
         1: 6,
         2: [0],
@@ -113,16 +200,8 @@ def write_alone(
     group = {1: [{2: thrift.Long(0), 3: chunk}], 2: total, 3: rows}
     schema = [{4: "schema", 5: 1}, {1: 6, 3: 0, 4: name}]
     pairs = [{1: key, 2: text} for key, text in metadata.items()]
-    footer = thrift.encode({1: 1, 2: schema, 3: rows, 4: [group], 5: pairs, 6: "silo"})
-    footer += len(footer).to_bytes(4, "little") + _MAGIC
-    data = np.empty(start + size + len(footer), np.uint8)
-    data.data[:start], data.data[start + size :] = _MAGIC + page, footer
-    edges, end = bounds(sizes), len(sizes)
-    while pieces:  # From the last, since a heap gives back only its top.
-        first = int(edges.searchsorted(edges[end] - len(piece := pieces.pop())))
-        _prefixed(piece, sizes[first:end], data[start + edges[first] + PREFIX * first :])
-        end = first
-    return data, Span.of(data, start, size)
+    footer = _ending({1: 1, 2: schema, 3: rows, 4: [group], 5: pairs, 6: "silo"})
+    return _streamed(_MAGIC + page, blocks, footer, put)
 
 
 @kernel

@@ -2,8 +2,8 @@
 
 from base64 import b64encode
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from silo.arrays import Array, Bytes, Ints
 from silo.format import columns, index, parquet
-from silo.format.batch import Batch
+from silo.format.batch import Batch, token_sums
 from silo.format.model import FORMAT, Shard, Span, checksum, damaged
 from silo.quantization.codec import Codec, record_size, width
 from silo.threads import spread
@@ -23,38 +23,31 @@ def codec_label(codec: Codec) -> str:
     return f"centred-{checksum(codec.direction):08x}" if codec.direction else "plain"
 
 
-def _sums(rows: Bytes, counts: Ints) -> Array:
-    """The checksum of each document's token rows."""
-    return np.array(parquet.checksums(rows.reshape(-1), counts * rows.shape[1]), np.uint32)
-
-
 def write_shard(
     name: str, batches: list[Batch], dim: int, full: bool, put: Put, threads: int
 ) -> Shard:
     """Give each of the shard's objects to `put`, side by side, and describe them.
 
-    It empties `batches`, so that their int8 records are freed as they enter the file.
+    It empties `batches`, so that their sign bits are held once.
     """
     metadata = {"silo.format": str(FORMAT), "silo.dim": str(dim)}
-    batch = Batch.join([replace(one, records=None) for one in batches])
-    bits = parquet.binary_column(batch.bits.reshape(-1), batch.counts * batch.bits.shape[1])
+    records = [(one.records, one.counts) for one in batches if one.records is not None]
+    sums = [one.record_sums() for one in batches] if len(records) == len(batches) else []
+    batch = Batch.join(batches)
     head = {
         "id": pa.array(batch.ids),
         "tokens": pa.array(batch.counts.astype(np.int32)),
-        "bits_sum": pa.array(_sums(batch.bits, batch.counts)),
+        "bits_sum": pa.array(token_sums(batch.bits, batch.counts)),
     }
-    records = [one.records.reshape(-1) for one in batches if one.records is not None]
-    if copied := len(records) == len(batches):
-        sums = [_sums(one.records, one.counts) for one in batches if one.records is not None]
+    if sums:
         head["int8_sum"] = pa.array(np.concatenate(sums))
-    batches.clear()
 
     def write_copy() -> dict[str, Any]:
-        if not copied:
+        if not sums:
             return {}
-        data, span = parquet.write_alone("int8", records, batch.counts * record_size(dim), metadata)
-        put(f"{name}.int8.parquet", data)
-        return {"copy": span, "whole_copy": Span.of(data)}
+        to = partial(put, f"{name}.int8.parquet")
+        span, whole = parquet.write_alone("int8", records, metadata, to)
+        return {"copy": span, "whole_copy": whole}
 
     def write_index() -> dict[str, Any]:
         if (data := index.build(batch.bits, batch.counts, dim, threads)) is None:
@@ -65,14 +58,16 @@ def write_shard(
     def write_main() -> dict[str, Any]:
         planned = columns.plan(batch.rows)
         table = {key: column for one in planned for key, column in one.columns.items()}
-        ranged = {"bits"} | {columns.column_name(one.attribute) for one in planned if one.large}
+        ranged = {columns.column_name(one.attribute) for one in planned if one.large}
         direction = {"silo.direction": b64encode(batch.codec.direction).decode()}
-        data, spans = parquet.write({"bits": bits} | table | head, ranged, metadata | direction)
-        put(f"{name}.parquet", data)
+        block, to = (batch.bits, batch.counts), partial(put, f"{name}.parquet")
+        spans, end, whole = parquet.write(
+            "bits", block, table | head, ranged, metadata | direction, "id", to
+        )
         return {
-            "whole": Span.of(data),
+            "whole": whole,
             "bits": spans["bits"],
-            "head": Span.of(data, spans["id"].offset),
+            "head": end,
             "columns": {one.attribute: one.written(spans) for one in planned},
         }
 

@@ -16,6 +16,25 @@ class Versioned(NamedTuple):
     tag: str
 
 
+class Stream(NamedTuple):
+    """An object that need never be whole in memory. Its pieces are taken once, on any thread."""
+
+    nbytes: int
+    pieces: Iterable[memoryview]
+
+
+Body = memoryview | Stream
+
+
+def pieces_of(data: Body) -> Iterator[memoryview]:
+    size = 0
+    for piece in data.pieces if isinstance(data, Stream) else [data]:
+        size += piece.nbytes
+        yield piece
+    if size != data.nbytes:
+        raise RuntimeError(f"An object of {data.nbytes} bytes came as {size}.")
+
+
 class NotSwappedError(Exception):
     """A conditional write was not confirmed. The caller must read back to learn what happened.
 
@@ -56,7 +75,7 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def put(self, key: str, data: memoryview, meter: Meter) -> None:
+    def put(self, key: str, data: Body, meter: Meter) -> None:
         """Write an object under a new key, durably. A failure may leave a part of it there."""
 
     @abstractmethod

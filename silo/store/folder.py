@@ -12,7 +12,7 @@ from silo.arrays import Bytes, Ints
 from silo.errors import CorruptDataError, NotFoundError, SiloError, UnavailableError
 from silo.kernels.files import read_ranges
 from silo.meter import Meter
-from silo.store.base import NotSwappedError, Store, Versioned
+from silo.store.base import Body, NotSwappedError, Store, Versioned, pieces_of
 
 _LOCK = ".silo-lock"
 _DRAFT = ".silo-draft"
@@ -95,12 +95,12 @@ class FolderStore(Store):
             meter.count(reads, size)
         return []
 
-    def put(self, key: str, data: memoryview, meter: Meter) -> None:
+    def put(self, key: str, data: Body, meter: Meter) -> None:
         path = Path(self._root + key)
         with _request(path, meter):
             _make_folder(path.parent)
             with path.open("wb") as file:
-                file.write(data)
+                file.writelines(pieces_of(data))
                 file.flush()
                 os.fsync(file.fileno())
             _sync(path.parent)

@@ -15,7 +15,7 @@ from silo.arrays import Bytes, Ints
 from silo.errors import SiloError, UnavailableError
 from silo.forks import renew_now_and_in_children
 from silo.meter import Meter
-from silo.store.base import NotSwappedError, Store, Versioned
+from silo.store.base import Body, NotSwappedError, Store, Versioned, pieces_of
 from silo.store.ranges import Piece, plan
 from silo.store.s3_client import CONNECTIONS, S3Client, closed
 from silo.store.s3_failures import PATIENCE, UNSENT, StatusError, weigh
@@ -76,13 +76,13 @@ class S3Store(Store):
             for pieces in plan(offsets, sizes)
         ]
 
-    def put(self, key: str, data: memoryview, meter: Meter) -> None:
+    def put(self, key: str, data: Body, meter: Meter) -> None:
         self._probe_once(meter)
         key = self._prefix + key
         if data.nbytes > 2 * UPLOAD_PART:
-            self._put_parts(key, data.cast("B"), meter)
+            self._put_parts(key, data, meter)
         else:
-            self._call("put_object", key, meter, Body=bytes(data))
+            self._call("put_object", key, meter, Body=b"".join(pieces_of(data)))
 
     def swap(self, key: str, data: bytes, tag: str | None, meter: Meter) -> str:
         self._probe_once(meter)
@@ -189,21 +189,21 @@ class S3Store(Store):
             finally:
                 meter.count(read=at - first)
 
-    def _put_parts(self, key: str, data: memoryview, meter: Meter) -> None:
+    def _put_parts(self, key: str, data: Body, meter: Meter) -> None:
         upload = self._call("create_multipart_upload", key, meter)["UploadId"]
         send = partial(self._client.send, Key=key, UploadId=upload)
-        size = max(UPLOAD_PART, -(-len(data) // _MOST_PARTS))
-        numbers = range(1, -(-len(data) // size) + 1)
+        bodies = enumerate(_parts(data, max(UPLOAD_PART, -(-data.nbytes // _MOST_PARTS))), 1)
         tags: dict[int, str] = {}
-        failed = threading.Event()
+        failed, taking = threading.Event(), threading.Lock()
 
         # A few lanes bound the bytes copied at any time, and leave the pool to readers.
-        def lane(share: range) -> None:
+        def lane() -> None:
             try:
-                for number in share:
-                    if failed.is_set():
+                while not failed.is_set():
+                    with taking:
+                        number, body = next(bodies, (0, b""))
+                    if not number:
                         return
-                    body = bytes(data[(number - 1) * size : number * size])
                     attempt = partial(send, "upload_part", PartNumber=number, Body=body)
                     tags[number] = self._client.retry(key, meter, attempt)["ETag"]
             except BaseException:
@@ -211,18 +211,18 @@ class S3Store(Store):
                 raise
 
         def complete() -> None:
-            parts = [{"PartNumber": number, "ETag": tags[number]} for number in numbers]
+            parts = [{"PartNumber": number, "ETag": tags[number]} for number in sorted(tags)]
             try:
                 send("complete_multipart_upload", MultipartUpload={"Parts": parts})
             except StatusError as error:
                 # An earlier attempt may have completed the upload and lost its reply.
                 if error.code != "NoSuchUpload":
                     raise
-                if self._client.send("head_object", Key=key)["ContentLength"] != len(data):
+                if self._client.send("head_object", Key=key)["ContentLength"] != data.nbytes:
                     raise
 
         try:
-            lanes = [self._submit(lane, numbers[i::_UPLOAD_LANES]) for i in range(_UPLOAD_LANES)]
+            lanes = [self._submit(lane) for _ in range(_UPLOAD_LANES)]
             # A part still on its way could outlive an abort.
             wait(lanes, meter.remaining())
             meter.wait(lanes)
@@ -299,6 +299,21 @@ class S3Store(Store):
             f"The server at {self._client.server} {fault}, so Silo cannot commit safely. "
             "Write to a store that honours If-Match and If-None-Match."
         )
+
+
+def _parts(data: Body, size: int) -> Iterator[bytes]:
+    """All but the last are of one size, as some stores require."""
+    held: list[memoryview] = []
+    room = size
+    for piece in pieces_of(data):
+        rest = piece.cast("B") if piece.nbytes else memoryview(b"")
+        while len(rest) >= room:
+            yield b"".join([*held, rest[:room]])
+            held, rest, room = [], rest[room:], size
+        held.append(rest)
+        room -= len(rest)
+    if room < size:
+        yield b"".join(held)
 
 
 def _check_range(reply: Reply, first: int, last: int) -> None:

@@ -16,6 +16,7 @@ from silo.catalog.snapshot import Snapshot
 from silo.errors import ConflictError, SiloError
 from silo.format.model import Manifest, now
 from silo.meter import Meter
+from silo.store import Stream
 
 T = TypeVar("T")
 
@@ -68,7 +69,8 @@ class Upload:
         with self._renewing:
             if now() - self._renewed > RENEW_MS:
                 self.lease()
-        self.catalog.store.put(f"{self.catalog.folder}/{name}", memoryview(data), self.meter)
+        body = data if isinstance(data, Stream) else memoryview(data)
+        self.catalog.store.put(f"{self.catalog.folder}/{name}", body, self.meter)
 
     def lease(self) -> None:
         """Keep vacuums off this upload for a day. A long upload does this by itself."""

@@ -11,6 +11,7 @@ import pytest
 import silo
 from silo.bulk import pieces, sources, spool
 from silo.files import parquet, tensors
+from silo.format import scratch
 from silo.local_s3 import BUCKET
 from tests.bulk.files import DIM, TOKENS, assert_holds, vectors_of, write, write_many
 
@@ -53,8 +54,8 @@ def test_threads_share_one_file(folder, tmp_path, suffix):
 def test_files_are_read_again_only_for_what_was_not_kept(
     folder, tmp_path, monkeypatch, ram, disk, reads
 ):
-    monkeypatch.setattr(spool, "_IN_RAM", ram)
-    monkeypatch.setattr(spool, "_ON_DISK", disk)
+    monkeypatch.setattr(scratch, "_IN_RAM", ram)
+    monkeypatch.setattr(scratch, "_ON_DISK", disk)
     monkeypatch.setattr(parquet, "BATCH_ROWS", 4)
     read, opened = sources.File.read, []
     monkeypatch.setattr(sources.File, "read", lambda *given: opened.append(1) or read(*given))
@@ -70,7 +71,7 @@ def test_files_are_read_again_only_for_what_was_not_kept(
 
 
 def test_an_import_needs_no_temporary_folder(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_IN_RAM", 0)
+    monkeypatch.setattr(scratch, "_IN_RAM", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
     papers = db.create("c", DIM)
     papers.import_files(write_many(tmp_path))
@@ -172,8 +173,9 @@ def test_bad_arguments(db, tmp_path):
 @pytest.mark.parametrize("rescore", [True, False])
 @pytest.mark.parametrize(("leaning", "codec"), [(range(40), "plain"), (range(40, 200), "centred")])
 def test_the_codec_suits_all_the_data_and_not_its_start(
-    db, folder, tmp_path, leaning, codec, rescore, earlier
+    db, folder, tmp_path, monkeypatch, leaning, codec, rescore, earlier
 ):
+    monkeypatch.setattr(scratch, "_IN_RAM", 30_000)
     rng = np.random.default_rng(0)
     vectors = [rng.normal(size=(8, DIM)) + 3 * (id_ in leaning) for id_ in range(200)]
     for first in range(earlier, 200, 40):
@@ -203,21 +205,40 @@ def test_packed_sign_bits(db, tmp_path):
     assert papers.search(vectors_of([4])[0], k=1).ids == [4]
 
 
-def test_memory_does_not_follow_the_size_of_a_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("spooled", [True, False])
+def test_memory_follows_neither_a_file_nor_a_shards_int8_copy(tmp_path, monkeypatch, spooled):
     monkeypatch.setattr(tensors, "BATCH_BYTES", 1 << 18)
-    monkeypatch.setattr(spool, "_IN_RAM", 1 << 18)
-    np.save(tmp_path / "a.npy", np.random.default_rng(0).random((160, 200, 256), "f4") - 0.5)
+    monkeypatch.setattr(scratch, "_IN_RAM", 1 << 18)
+    monkeypatch.setattr("silo.format.parquet._PIECE_BYTES", 1 << 16)
+    monkeypatch.setattr("silo.format.parquet._STREAMED_BYTES", 0)
+    if not spooled:  # As on Ray.
+        monkeypatch.setattr(spool.Spool, "add", lambda *_: None)
+    vectors = np.random.default_rng(0).random((160, 200, 256), "f4") - 0.5
+    np.save(tmp_path / "a.npy", vectors)
     with silo.connect(tmp_path / "db", threads=1) as db:
         db.create("warm", DIM).import_files(write(tmp_path / "b.npz", [1]))
-        papers = db.create("c", 256, shard_vectors=2000)
+        papers = db.create("c", 256)
         tracemalloc.start()
         try:
-            papers.import_files(tmp_path / "a.npy")
+            assert papers.import_files(tmp_path / "a.npy").shards == 1
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-        assert len(papers) == 160
-    assert peak < (tmp_path / "a.npy").stat().st_size / 8
+        papers.verify()
+        assert papers.search(vectors[150, :9], k=1).ids == [150]
+    assert peak < vectors.size / 2
+
+
+def test_a_temporary_file_that_goes_bad_commits_nothing(db, tmp_path, monkeypatch):
+    monkeypatch.setattr(scratch, "_IN_RAM", 0)
+    papers, files = db.create("c", DIM), write_many(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(scratch.os, "pwrite", lambda _, data, at: data.nbytes)
+        with pytest.raises(silo.UnavailableError, match="TMPDIR"):
+            papers.import_files(files)
+    assert len(papers) == 0
+    papers.import_files(files)
+    assert_holds(papers, range(60))
 
 
 def test_a_file_that_changes_between_the_passes_is_refused(db, tmp_path, monkeypatch):

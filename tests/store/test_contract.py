@@ -9,7 +9,7 @@ import pytest
 
 from silo.errors import CorruptDataError, NotFoundError, UnavailableError
 from silo.meter import Meter
-from silo.store import NotSwappedError, open_store
+from silo.store import NotSwappedError, Stream, open_store
 
 DATA = np.random.default_rng(0).bytes(1 << 20)
 
@@ -45,6 +45,24 @@ def test_put_and_get_are_counted(store, data, timeout):
     store.put("a/b/c", memoryview(data), meter)
     assert store.get("a/b/c", meter).data == data
     assert (meter.requests, meter.bytes_read, meter.bytes_written) == (2, len(data), len(data))
+
+
+@pytest.mark.parametrize("copies", [1, 17], ids=["whole", "in parts"])
+def test_a_stream_is_stored_end_to_end_or_its_failure_is_raised(store, copies):
+    pieces = [memoryview(own) for own in [b"", b"abc", *[DATA] * copies, b"", b"d"]]
+    whole, meter = b"".join(pieces), Meter()
+    store.put("a/b", Stream(len(whole), iter(pieces)), meter)
+    assert store.get("a/b", Meter()).data == whole
+    assert meter.bytes_written >= len(whole)
+
+    def failing():
+        yield from pieces[:-3]
+        raise UnavailableError("its source failed")
+
+    with pytest.raises(UnavailableError, match="its source failed"):
+        store.put("a/c", Stream(len(whole), failing()), meter)
+    with pytest.raises(RuntimeError, match="came as"):
+        store.put("a/d", Stream(len(whole), iter(pieces[:-1])), meter)
 
 
 def test_an_unchanged_object_is_not_read(store):
