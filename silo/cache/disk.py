@@ -8,6 +8,7 @@ import logging
 import os
 import secrets
 import stat
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from silo.arrays import Bytes, Ints
 from silo.errors import CorruptDataError, UnavailableError
+from silo.forks import renew_now_and_in_children
 from silo.meter import Meter
 from silo.store.folder import locked, read_file
 
@@ -32,6 +34,10 @@ class Disk:
         self._prefix = f"{self.folder}/"
         self._touched: dict[str, float] = {}
         self._private = False
+        renew_now_and_in_children(self)
+
+    def renew(self) -> None:
+        self._turn = threading.Lock()
 
     def _usable(self) -> bool:
         """Whether the folder exists, is this user's own, and is closed to others."""
@@ -110,7 +116,9 @@ class Disk:
         """The file that counts the bytes in use, locked against other processes."""
         tally = os.open(self.folder / ".used", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            with locked(tally, Meter(_LOCK_SECONDS)):
+            # Threads queue here, since dozens that poll the file's lock starve its holder.
+            meter = Meter(_LOCK_SECONDS)
+            with self._turn, locked(tally, meter):
                 yield tally
         except UnavailableError:
             raise TimeoutError("another process holds the cache's lock") from None
