@@ -10,6 +10,7 @@ from silo.kernels.simd import greater, load, lowest_bit, splat
 
 POSITION_BITS = 36
 _SAMPLE = 1024
+_BUCKETS = 4096
 _FEWEST_DISTINCT = 16
 _LATE = 40
 
@@ -59,6 +60,43 @@ def leaders(scores: Array, mask: Mask, count: int, base: int) -> Ints:
         if found >= count or wanted >= size:
             return out[:found]
         wanted *= 4
+
+
+@kernel
+def front(packed: Ints, count: int) -> tuple[Ints, bool]:
+    """The best `count` of a ranking, their ties and a few more, and whether they are in order.
+
+    Scores are dealt into buckets, and sorted by insertion unless that proves to be slow.
+    """
+    low = high = packed[0] >> POSITION_BITS
+    for entry in packed:
+        low, high = min(low, entry >> POSITION_BITS), max(high, entry >> POSITION_BITS)
+    shift = 0
+    while (high - low) >> shift > min(len(packed), _BUCKETS):
+        shift += 1
+    places = np.zeros(((high - low) >> shift) + 1, np.int32)
+    for entry in packed:
+        places[((entry >> POSITION_BITS) - low) >> shift] += 1
+    size = 0
+    for bucket in range(len(places)):
+        own = places[bucket]
+        places[bucket] = size if size < count else -1
+        size += own if size < count else 0
+    out = np.empty(size, np.int64)
+    for entry in packed:
+        bucket = ((entry >> POSITION_BITS) - low) >> shift
+        if places[bucket] >= 0:
+            out[places[bucket]] = entry
+            places[bucket] += 1
+    moves = 0
+    for at in range(1, size):
+        entry, place = out[at], at
+        while place and out[place - 1] > entry:
+            out[place], place, moves = out[place - 1], place - 1, moves + 1
+        out[place] = entry
+        if moves > 8 * size:
+            return out, False
+    return out, True
 
 
 @kernel

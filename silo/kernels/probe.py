@@ -57,6 +57,33 @@ def _floor(scores: Array, lanes: int, zero: Any, rows: int, wanted: int, shares:
     return low
 
 
+@inline
+def _credit(gains: Bytes, lanes: int, last: int, gain: Any, lists: Bytes, span: Any) -> None:
+    """Raise the gains of each document in one list."""
+    start, end = span
+    step, bit, d = max(1, lists[start] & 31), 8 * start + 8, 0
+    mask = (1 << step) - 1
+    # Where loads may not pass stores, as in many virtual machines, each load stalls. Four gaps of
+    # up to 14 bits come with one.
+    while step <= 14 and bit + 4 * step <= 8 * end:
+        gaps = load(lists, bit >> 3, start) >> (bit & 7)
+        a = d + (gaps & mask)
+        b = a + (gaps >> step & mask)
+        c = b + (gaps >> 2 * step & mask)
+        d = c + (gaps >> 3 * step & mask)
+        if d > last:
+            return
+        store(gains, a * lanes, maximum(gain, load(gains, a * lanes, gain)))
+        store(gains, b * lanes, maximum(gain, load(gains, b * lanes, gain)))
+        store(gains, c * lanes, maximum(gain, load(gains, c * lanes, gain)))
+        store(gains, d * lanes, maximum(gain, load(gains, d * lanes, gain)))
+        bit += 4 * step
+    while bit + step <= 8 * end:
+        d = min(d + (load(lists, bit >> 3, start) >> (bit & 7) & mask), last)
+        store(gains, d * lanes, maximum(gain, load(gains, d * lanes, gain)))
+        bit += step
+
+
 @partial(inline, allocates=True)
 def _estimate(
     table: Array, lanes: int, zero: Any, used: Any, index: Any, sizes: Any, out: Array
@@ -97,12 +124,8 @@ def _estimate(
         prefetch(lists, soon + 64)
         over = (maximum(load(fine, row * lanes, zero), floor) >> shift) - (floor >> shift)
         gain = convert(minimum(over, zero + 255), np.uint8)
-        start = np.int64(list_edges[numbers[row]])
-        step, document = max(1, lists[start] & 31), 0
-        for bit in range(8 * start + 8, 8 * list_edges[numbers[row] + 1] - step + 1, step):
-            gap = (load(lists, bit >> 3, start) >> (bit & 7)) & ((1 << step) - 1)
-            document = min(document + gap, last)
-            store(gains, document * lanes, maximum(gain, load(gains, document * lanes, none)))
+        span = np.int64(list_edges[numbers[row]]), np.int64(list_edges[numbers[row] + 1])
+        _credit(gains, lanes, last, gain, lists, span)
     base = lane_sum(convert(floor, np.int32))
     for document in range(len(out)):
         gained = lane_sum(convert(load(gains, document * lanes, none), np.int32))

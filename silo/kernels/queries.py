@@ -48,7 +48,7 @@ def normalize(tokens: Floats) -> int:
 
 @kernel
 def for_bits(tokens: Floats, codes: Array) -> tuple[float, int, int, float]:
-    """Write codes within ±127 on one scale, small enough that `binary`'s int16 lanes cannot overflow.
+    """Write codes within ±127 on one scale, such that `binary`'s int16 lanes cannot overflow.
 
     Returns the scale's step, the largest partial sum, the sum of all codes, and the noise: the
     scale of a score's error, given that like tokens meet one document token and err alike.

@@ -14,6 +14,7 @@ from silo.kernels import cuts
 from silo.kernels.cuts import POSITION_BITS
 
 _POSITIONS = (1 << POSITION_BITS) - 1
+_FEW = 256
 _EVERY = np.empty(0, np.bool_)
 EMPTY: Ints = np.empty(0, np.int64)
 
@@ -44,8 +45,10 @@ def down_to(ranking: Ints, score: float) -> int:
 
 def merge(rankings: Sequence[Ints], count: int) -> Ints:
     """The best `count` of all, and their ties, in order."""
-    merged = rankings[0].copy() if len(rankings) == 1 else np.concatenate([EMPTY, *rankings])
-    merged.sort()
+    merged = rankings[0] if len(rankings) == 1 else np.concatenate([EMPTY, *rankings])
+    merged, in_order = cuts.front(merged, count) if len(merged) > _FEW else (merged.copy(), False)
+    if not in_order:
+        merged.sort()
     return merged[: with_ties(merged, count)]
 
 

@@ -54,9 +54,10 @@ def combine(plan: Plan, found: Sequence[Gathered]) -> Gathered:
     for one in found:
         for size, estimated in one.estimated.items():
             classes.setdefault(size, []).append(estimated)
+    scanned = [one.scanned for one in found if len(one.scanned)]
     return Gathered(
         {size: ranking.merge(classes[size], plan.most_shortlist) for size in sorted(classes)},
-        ranking.merge([one.scanned for one in found], plan.most_finalists),
+        ranking.merge(scanned, plan.most_finalists) if scanned else ranking.EMPTY,
     )
 
 

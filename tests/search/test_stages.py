@@ -159,6 +159,16 @@ def test_selection_equals_a_sort(seed):
     assert ranking.positions_of(found).tolist() == wanted
 
 
+@pytest.mark.parametrize("spread", [1, 40, 5000, 2**26])
+@pytest.mark.parametrize("count", [1, 300, 10_000])
+def test_merging_equals_a_sort(spread, count):
+    rng = np.random.default_rng(spread)
+    scores = rng.integers(-spread, spread, 3000)
+    packed = ranking.pack(scores, rng.permutation(3000))
+    wanted = np.sort(packed[scores >= np.sort(scores)[-min(count, 3000)]])
+    assert ranking.merge(np.split(packed, 3), count).tolist() == wanted.tolist()
+
+
 def single_keep(folder, given, queries, **settings):
     with silo.connect(folder) as db:
         db.create("c", given.shape[1], **settings).upsert(range(len(given)), given)
