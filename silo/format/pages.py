@@ -67,16 +67,34 @@ def _prefixed(data: Bytes) -> list[Bytes]:
     return [data[4:end], data[end:]]
 
 
-class _Run(NamedTuple):
-    """Some of a column's numbers, and where among them rows and vectors start."""
+class _Numbers:
+    """Decoded numbers that are yet to be taken, as unsigned integers of the floats' width."""
 
-    numbers: Array
+    def __init__(self, width: int) -> None:
+        self.dtype, self.size, self._most = np.dtype(f"<u{width}"), 0, 0
+        self._room: Array = np.empty(0, self.dtype)
+
+    def more(self, count: int) -> Array:
+        """Where to put the next ones."""
+        if (end := self.size + count) > len(self._room):
+            self._most = self._most if end <= self._most else end * 3 // 2
+            # Arrow's pool keeps its pages between batches, where the heap would fault them in anew.
+            room = np.frombuffer(pa.allocate_buffer(self._most * self.dtype.itemsize), self.dtype)
+            room[: self.size], self._room = self._room[: self.size], room
+        self.size = end
+        return self._room[end - count : end]
+
+    def take(self, count: int) -> Array:
+        taken, self._room = self._room[:count], self._room[count : self.size]
+        self.size -= count
+        return taken
+
+
+class _Starts(NamedTuple):
+    """Where rows and vectors start among the numbers."""
+
     rows: Ints
     vectors: Ints
-
-    def cut(self, first: int, end: int) -> "_Run":
-        starts = (own[slice(*own.searchsorted([first, end]))] - first for own in self[1:])
-        return _Run(self.numbers[first:end], *starts)
 
 
 def _integers(fields: Any, count: int) -> list[int]:
@@ -87,8 +105,15 @@ def _integers(fields: Any, count: int) -> list[int]:
     return found
 
 
-def _decode(header: thrift.Struct, data: Bytes, codec: str | None, table: Array, leaf: Any) -> _Run:
-    """A page of data. `table` is the dictionary as unsigned integers, and then its padding."""
+def _decode(
+    header: thrift.Struct,
+    data: Bytes,
+    codec: str | None,
+    table: Array,
+    leaf: Any,
+    numbers: _Numbers,
+) -> _Starts:
+    """Add a page of data to `numbers`. `table` is the dictionary, and then its padding."""
     if header[1] == _DATA:
         count, encoding, *levels_in = _integers(header[5], 4)
         _require(levels_in == [_RUNS, _RUNS])
@@ -103,24 +128,26 @@ def _decode(header: thrift.Struct, data: Bytes, codec: str | None, table: Array,
         data = _decompressed(data, header[2] - both, codec if packed else None)
     _require(0 < count * table.itemsize < _LARGEST_PAGE)
     _require(not len(_below(present, leaf.max_definition_level, count)[0]))
-    if encoding in _INDICES:
-        indices, width, data = _spared(data[1:]), int(data[0]), np.empty(count, table.dtype)
-        entries = len(table) - hybrid.PADDED
-        _require(width <= 32 and hybrid.look_up(indices, width, table, entries, data))
-    elif encoding == _SPLIT:
-        data = np.stack(np.split(data, table.itemsize), axis=1).reshape(-1)
-    else:
-        _require(encoding == _PLAIN)
-    _require(data.nbytes == count * table.itemsize)
     vectors, levels = _below(repeats, leaf.max_repetition_level, count)
-    return _Run(data.view(f"<f{table.itemsize}"), vectors[levels == 0], vectors)
+    vectors, out = vectors + numbers.size, numbers.more(count)
+    if encoding in _INDICES:
+        width, entries = int(data[0]), len(table) - hybrid.PADDED
+        _require(width <= 32 and hybrid.look_up(_spared(data[1:]), width, table, entries, out))
+    else:
+        _require(encoding in (_PLAIN, _SPLIT) and len(data) == out.nbytes)
+        if encoding == _SPLIT:
+            data = np.stack(np.split(data, out.itemsize), axis=1).reshape(-1)
+        out.view(np.uint8)[:] = data
+    return _Starts(vectors[levels == 0], vectors)
 
 
-def _runs(file: IO[bytes], chunk: thrift.Struct, leaf: Any, size: int) -> Iterator[_Run]:
-    """The pages of one row group's column, whose numbers take `size` bytes."""
+def _pages(
+    file: IO[bytes], chunk: thrift.Struct, leaf: Any, numbers: _Numbers
+) -> Iterator[_Starts]:
+    """Add one row group's column to `numbers`, a page at a time."""
     at, left, codec = min(chunk.get(11) or chunk[9], chunk[9]), chunk[5], _CODECS[chunk[4]]
-    end, table = at + chunk[7], np.zeros(hybrid.PADDED, f"<u{size}")
-    _require((chunk[1], leaf.physical_type) == _TYPES[size])
+    end, table = at + chunk[7], np.zeros(hybrid.PADDED, numbers.dtype)
+    _require((chunk[1], leaf.physical_type) == _TYPES[table.itemsize])
     while left:
         file.seek(at)
         header = thrift.read(file)
@@ -133,10 +160,11 @@ def _runs(file: IO[bytes], chunk: thrift.Struct, leaf: Any, size: int) -> Iterat
             _require(encoding in (_PLAIN, _INDICES[0]) and len(table) == hybrid.PADDED)
             table = np.concatenate([_decompressed(data, plain, codec).view(table.dtype), table])
             _require(len(table) == entries + hybrid.PADDED)
-        elif header[5 if kind == _DATA else 8][1]:  # pyarrow writes some pages with no value.
-            run = _decode(header, data, codec, table, leaf)
-            _require((left := left - len(run.numbers)) >= 0)
-            yield run
+        elif count := header[5 if kind == _DATA else 8][1]:  # pyarrow writes some empty pages.
+            starts = _decode(header, data, codec, table, leaf, numbers)
+            _require(left < chunk[5] or starts.rows[:1].tolist() == [numbers.size - count])
+            _require((left := left - count) >= 0)
+            yield starts
 
 
 class Vectors:
@@ -149,11 +177,11 @@ class Vectors:
         while isinstance(self._kind, _LISTS):
             self._sizes.append(getattr(self._kind, "list_size", None))
             self._kind = self._kind.value_type
+        self._numbers = _Numbers(self._kind.byte_width if pa.types.is_floating(self._kind) else 1)
         self._pages = self._from(file, source.schema, name, group)
-        self._held: _Run | None = None
-        self._most = 0
+        self._held = _Starts(*np.empty((2, 0), np.int64))
 
-    def _from(self, file: IO[bytes], schema: Any, name: str, first: int) -> Iterator[_Run]:
+    def _from(self, file: IO[bytes], schema: Any, name: str, first: int) -> Iterator[_Starts]:
         _require(pa.types.is_floating(self._kind) and len(self._sizes) in (1, 2))
         # pyarrow's own account of a column aborts the process if that is damaged.
         file.seek(-8, io.SEEK_END)
@@ -162,35 +190,23 @@ class Vectors:
             leaf = [chunk[3][3][0] for chunk in group[1]].index(name.encode())
             column, chunk, rows = schema.column(leaf), group[1][leaf], 0
             _require(column.max_repetition_level == len(self._sizes) and 1 not in chunk)
-            for run in _runs(file, chunk[3], column, self._kind.byte_width):
-                _require(rows or run.rows[:1].tolist() == [0])
-                _require((rows := rows + len(run.rows)) <= group[3])
-                yield run
+            for starts in _pages(file, chunk[3], column, self._numbers):
+                _require((rows := rows + len(starts.rows)) <= group[3])
+                yield starts
             _require(rows == group[3])
 
-    def _room(self, size: int, dtype: Any) -> Array:
-        # Arrow's pool keeps its pages from batch to batch, where the heap would fault them in anew.
-        self._most = max(self._most, size)
-        return np.frombuffer(pa.allocate_buffer(self._most * dtype.itemsize), dtype)
-
-    def _take(self, count: int) -> _Run:
-        """Each page is copied as soon as it is decoded, while it is in the CPU's cache."""
-        numbers, size, rows, vectors = np.empty(0), 0, [], []
+    def _take(self, count: int) -> tuple[Array, Ints, Ints]:
         # A row may go on in the next page, so it ends only where another starts.
-        while count >= 0 and (run := self._held or next(self._pages, None)):
-            self._held = None
-            if (count := count - len(run.rows)) < 0:
-                end = int(run.rows[count])
-                run, self._held = run.cut(0, end), run.cut(end, len(run.numbers))
-            if (end := size + len(run.numbers)) > len(numbers):
-                room = self._room(end if end <= self._most else end * 3 // 2, run.numbers.dtype)
-                room[:size], numbers = numbers[:size], room
-            numbers[size:end] = run.numbers
-            rows.append(run.rows + size)
-            vectors.append(run.vectors + size)
-            size = end
-        _require(count <= 0)
-        return _Run(numbers[:size], np.concatenate(rows), np.concatenate(vectors))
+        held, found = [self._held], len(self._held.rows)
+        while found <= count and (starts := next(self._pages, None)):
+            held.append(starts)
+            found += len(starts.rows)
+        _require(found >= count)
+        rows, vectors = map(np.concatenate, zip(*held, strict=True))
+        end = int(rows[count]) if found > count else self._numbers.size
+        cut = vectors.searchsorted(end)
+        self._held = _Starts(rows[count:] - end, vectors[cut:] - end)
+        return self._numbers.take(end), rows[:count], vectors[:cut]
 
     def read(self, count: int) -> Any:
         """The next rows, at least one, as an Arrow array."""
