@@ -35,11 +35,16 @@ _PARTS = {"8 MiB": 8 << 20, "2 MiB": 2 << 20}
 _FP32_OBJECT = 8 << 20
 
 
-def _cold_query(collection, link, query, options):
+def evicted_search(collection, link, query, options):
+    """A search with empty caches: its time, its stats, and the traffic at the server."""
     collection.evict()
     link.take()
     result, ms = timed(collection.search, query, **options)
-    traffic, stats = link.take(), result.stats
+    return ms, result.stats, link.take()
+
+
+def _cold_query(collection, link, query, options):
+    ms, stats, traffic = evicted_search(collection, link, query, options)
     return {
         "Total ms": ms,
         **{stage: getattr(stats, f"{field}_ms") for stage, field in _STAGES.items()},

@@ -10,7 +10,7 @@ from functools import partial
 from statistics import median_low
 
 from bench import scratch, sizes, transfer
-from bench.cold import SIMULATED
+from bench.cold import SIMULATED, evicted_search
 from bench.depth import dependent_round_trips
 from bench.proxy import S3_LATENCY, proxy
 from bench.report import Report, target
@@ -24,10 +24,7 @@ SEARCHES = {"default": {}, "rescore=0": {"rescore": 0}}
 
 
 def _cold(collection, link, query, options, bits):
-    collection.evict()
-    link.take()
-    result, ms = timed(collection.search, query, **options)
-    traffic, stats = link.take(), result.stats
+    ms, stats, traffic = evicted_search(collection, link, query, options)
     return {
         "ms": ms,
         "MB": stats.bytes_read / 1e6,

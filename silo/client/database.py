@@ -116,7 +116,7 @@ class Database:
         except BaseException:
             if made:
                 with suppress(SiloError):
-                    lifecycle.drop_unused(catalog, meter)
+                    lifecycle.drop_unused(catalog, root.uid, meter)
             raise
 
     def open(self, name: str) -> Collection:

@@ -30,12 +30,12 @@ def _tombstone(uid: str) -> Manifest:
     return Manifest(FORMAT, uid, 1, 1, False, now(), dropped=True)
 
 
-def drop_unused(catalog: Catalog, meter: Meter) -> None:
-    """Drop a collection unless it has documents, or an import that is running or can resume."""
+def drop_unused(catalog: Catalog, uid: str, meter: Meter) -> None:
+    """Drop the collection `uid` unless it has documents, or an import that runs or can resume."""
 
     def change(snapshot: Snapshot) -> Manifest | None:
         root = snapshot.manifest
-        return None if root.documents or root.leases else _tombstone(root.uid)
+        return None if root.uid != uid or root.documents or root.leases else _tombstone(uid)
 
     if catalog.commit(change, meter).manifest.dropped:
         _sweep(catalog, meter)

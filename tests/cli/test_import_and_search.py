@@ -95,6 +95,17 @@ def test_a_failed_import_spares_what_others_wrote(db, rival, files):
     assert len(db.open("c")) == 1
 
 
+def test_a_failed_import_spares_a_new_collection_of_the_same_name(db, rival, files):
+    def replace(*_):
+        rival.drop("c")
+        rival.create("c", 3)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        db.import_files("c", files[0], progress=replace)
+    assert db.open("c").info()["dim"] == 3
+
+
 def test_bad_searches_are_one_line(tmp_path, files, run):
     run("import", target := tmp_path / "c", files[0])
     np.save(tmp_path / "many.npy", VECTORS)
