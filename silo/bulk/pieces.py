@@ -127,7 +127,8 @@ def write_run(
             with unchanged(piece.sources, tools.buckets):
                 while wanted and (batch := rest or next(batches, None)):
                     taken = batch.slice(0, min(wanted, len(batch)))
-                    writer.add(taken if scratch.spares(taken.nbytes) else taken.filed(scratch))
+                    spared = scratch.spares(len(taken.bits) * record_size(root.dim))
+                    writer.add(taken if spared else taken.filed(scratch))
                     rest, wanted = batch.slice(len(taken), len(batch)), wanted - len(taken)
             made = writer.finish()
         if checksum(b"".join(member.keys.tobytes() for member in made)) != piece.keys_sum:

@@ -23,10 +23,16 @@ class _Away(NamedTuple):
 
     def batch(self) -> Batch:
         """Its int8 records stay in the file."""
-        ids, counts, rows, sums = columns.from_bytes(self.plain.read()[0].data, "packed")
-        sums = np.frombuffer(sums, np.uint32) if sums else None
-        bits = self.bits.read(mapped=True)
-        return Batch(ids, np.array(counts), bits, self.records, rows, filed_sums=sums)
+        ids, rows, counts, weights, sums = columns.from_bytes(self.plain.read()[0].data, "packed")
+        return Batch(
+            ids,
+            np.array(counts),
+            self.bits.read(mapped=True),
+            self.records,
+            rows,
+            filed_sums=np.array(sums, np.uint32) if sums else None,
+            weighed=np.array(weights),
+        )
 
 
 class Spool:
@@ -40,8 +46,9 @@ class Spool:
     def _write(self, batch: Batch) -> _Away | None:
         if isinstance((batch := batch.filed(self._scratch)).records, np.ndarray):
             return None
-        sums = b"" if batch.filed_sums is None else batch.filed_sums.tobytes()
-        packed = columns.to_bytes([batch.ids, batch.counts.tolist(), batch.rows, sums], "packed")
+        sums = [] if batch.filed_sums is None else batch.filed_sums.tolist()
+        values = [batch.ids, batch.rows, batch.counts.tolist(), batch.weights.tolist(), sums]
+        packed = columns.to_bytes(values, "packed")
         plain, bits = map(self._scratch.write, [np.frombuffer(packed, np.uint8)[None], batch.bits])
         return _Away(plain, bits, batch.records) if plain and bits else None
 

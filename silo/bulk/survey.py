@@ -56,8 +56,8 @@ class Survey(Struct, frozen=True):
 
 def encoded(rows: Embeddings, dim: int, threads: int) -> Incoming:
     incoming = prepare(rows.ids, rows.vectors, rows.attributes, dim, threads)
-    _ = incoming.batch.weights  # This is where attributes are held to their limit.
-    return incoming
+    # Weighing is also where attributes are held to their limit.
+    return replace(incoming, batch=replace(incoming.batch, weighed=incoming.batch.weights))
 
 
 def joined(before: Additions, more: Additions) -> Additions:

@@ -36,6 +36,8 @@ class Batch:
     codec: Codec = PLAIN
     filed_sums: Array | None = None
     """The checksums of records that are in a file, taken before they went there."""
+    weighed: Ints | None = None
+    """`weights`, where they are known already."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -47,6 +49,8 @@ class Batch:
     @cached_property
     def weights(self) -> Ints:
         """Roughly the size of each document's id and attributes."""
+        if self.weighed is not None:
+            return self.weighed
         pairs = zip(self.ids, self.rows, strict=True)
         sizes = np.array(
             [weight(id_) + (weight(row) if row else 0) for id_, row in pairs], np.int64
@@ -69,9 +73,9 @@ class Batch:
             return self
         own, tokens = slice(first, end), slice(self.edges[first], self.edges[end])
         records = None if self.records is None else self.records[tokens]
-        sums = None if self.filed_sums is None else self.filed_sums[own]
+        known = (None if each is None else each[own] for each in (self.filed_sums, self.weighed))
         ids, counts, rows = self.ids[own], self.counts[own], self.rows[own]
-        return Batch(ids, counts, self.bits[tokens], records, rows, self.codec, sums)
+        return Batch(ids, counts, self.bits[tokens], records, rows, self.codec, *known)
 
     def record_sums(self) -> Array:
         assert self.records is not None

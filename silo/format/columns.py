@@ -21,6 +21,7 @@ _LARGE_VALUE, _LARGE_COLUMN, _SMALL_VALUE = 256, 1 << 20, 32
 _RANGE_TEXT = 64
 _RAW: dict[type, str] = {str: "string", bytes: "bytes"}
 _TIMES: dict[int, Any] = {1: datetime, 2: date}
+_AS_THEY_ARE = {str, int, float, bool, bytes, type(None)}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -36,8 +37,12 @@ def sums_name(attribute: str) -> str:
 def _with_extensions(value: Any) -> Any:
     """MessagePack alone would give dates and naive times back as text."""
     if type(value) is dict:
+        if _AS_THEY_ARE.issuperset(map(type, value.values())):
+            return value
         return {key: _with_extensions(item) for key, item in value.items()}
     if type(value) is list:
+        if _AS_THEY_ARE.issuperset(map(type, value)):
+            return value
         return [_with_extensions(item) for item in value]
     if isinstance(value, date):
         return msgspec.msgpack.Ext(1 if type(value) is datetime else 2, value.isoformat().encode())
