@@ -15,7 +15,14 @@ from silo.format.view import View
 from silo.inputs.attributes import Schema
 from silo.inputs.vectors import query_rows
 from silo.search import groups
-from silo.search.options import Options, names_in, rescoring, selected
+from silo.search.options import (
+    Options,
+    lasting_filter,
+    lasting_select,
+    names_in,
+    rescoring,
+    selected,
+)
 from silo.search.plan import Request, Trace
 from silo.search.results import Hit, SearchResult, Stats
 from silo.search.stages import Answer
@@ -33,21 +40,25 @@ class Coordinator:
         started, timeout = time.perf_counter(), options.timeout
         timeout = None if timeout is None else limits.number("timeout", timeout, 0, 1e9)
         traces = [Trace(timeout) for _ in range(max(1, len(queries)))]
+        where, select = lasting_filter(options.where), lasting_select(options.select)
+        options = replace(options, where=where, select=select)
 
-        def on(snapshot: Snapshot) -> tuple[list[Answer], Schema, int, float]:
-            shards, pinned = len(snapshot.view(traces[0]).parts), time.perf_counter()
+        def on(snapshot: Snapshot) -> tuple[list[Answer], Schema, View, float]:
+            for trace in traces:
+                trace.start_again()
+            view, pinned = snapshot.view(traces[0]), time.perf_counter()
             schema = selected(options.select, snapshot.manifest)
             answers = self._answers(snapshot, queries, options, names_in(schema), traces)
-            return answers, schema, shards, time.perf_counter() - pinned
+            return answers, schema, view, time.perf_counter() - pinned
 
-        answers, schema, shards, searching = self.catalog.reading(
+        answers, schema, view, searching = self.catalog.reading(
             on, traces[0], self.staleness, hopeful=len(queries) == 1
         )
         total = time.perf_counter() - started
         return [
             SearchResult(
                 list(map(Hit, found.ids, found.scores, found.attributes)),
-                _stats(trace, shards, total - searching, total),
+                _stats(trace, view, total - searching, total),
                 schema,
             )
             for found, trace in zip(answers, traces, strict=False)
@@ -100,14 +111,14 @@ class Coordinator:
         return list(map(grouped, requests, traces))
 
 
-def _stats(trace: Trace, shards: int, pinning: float, total: float) -> Stats:
-    parts = [name.split(".", 1) for name in trace.fetched]
-    cold = {stem for stem, suffix in parts if suffix in ("parquet", "index")}
+def _stats(trace: Trace, view: View, pinning: float, total: float) -> Stats:
+    shards = (part.shard for part in view.parts) if trace.fetched else ()
+    cold = sum(not trace.fetched.isdisjoint((shard.file, shard.index_file)) for shard in shards)
     return Stats(
         trace.bytes_read,
         trace.requests,
-        shards,
-        len(cold),
+        len(view.parts),
+        cold,
         trace.documents_scored,
         trace.documents_rescored,
         pinning * 1e3,

@@ -1,5 +1,6 @@
 """A search's arguments as given, and their checks against a version."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +12,32 @@ from silo.inputs.attributes import Schema
 from silo.inputs.ids import Id, listed
 
 
+def lasting_select(select: Any) -> list[Any]:
+    """`select` as a list. A call may start again on a newer version, and find a generator empty."""
+    if select is None:
+        return []
+    return [select] if isinstance(select, str) else listed("select", select)
+
+
+def lasting_filter(where: Any, depth: int = 1) -> Any:
+    """`where` with lists for its sets of values, for the same reason. `parse` judges the rest."""
+    if not isinstance(where, Mapping) or depth > limits.DEPTH + 1:
+        return where
+
+    def lasting(key: Any, value: Any) -> Any:
+        if key in ("$in", "$nin"):
+            return listed(key, value)
+        if key in ("$and", "$or") and isinstance(value, list | tuple):
+            return [lasting_filter(item, depth + 1) for item in value]
+        return lasting_filter(value, depth + 1)
+
+    return {key: lasting(key, value) for key, value in where.items()}
+
+
 def selected(select: Any, root: Manifest) -> Schema:
     """The kinds of "id" and of the attributes that `select` names."""
-    names = (
-        [] if select is None else [select] if isinstance(select, str) else listed("select", select)
-    )
     schema: Schema = {"id": root.id_kind or "null"}
-    for name in names:
+    for name in lasting_select(select):
         if name == "*":
             schema |= root.schema
         elif isinstance(name, str) and name in root.schema:

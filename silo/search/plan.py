@@ -35,6 +35,10 @@ class Trace(Meter):
 
     def __init__(self, timeout: float | None = None) -> None:
         super().__init__(timeout)
+        self.start_again()
+
+    def start_again(self) -> None:
+        """Forget work on a version that was given up. What it took from the store still counts."""
         self.documents_scored = 0
         self.documents_rescored = 0
         self.hydrate_seconds = 0.0

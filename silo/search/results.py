@@ -39,7 +39,7 @@ class Stats:
     documents_scored: int
     documents_rescored: int
     manifest_ms: float
-    """Waiting for the manifest, less any part of that which the search overlapped."""
+    """Waiting for the manifest, less what the search overlapped, and any start on an old one."""
     hydrate_ms: float
     score_ms: float
     rescore_ms: float

@@ -141,3 +141,18 @@ def test_a_search_begun_on_an_old_version_answers_from_the_current_one(s3_place)
             after(lambda: None, where={"absent": 1})
         with pytest.raises(silo.NotFoundError, match="no collection"):
             after(lambda: rival.drop("c"))
+
+
+def test_a_search_that_starts_again_keeps_its_arguments_and_reports_one_version(s3_place):
+    with silo.connect(**s3_place) as db, silo.connect(**s3_place) as rival:
+        mine, theirs = db.create("c", DIM), rival.open("c")
+        mine.upsert(range(4), GIVEN[:4], [{"n": n} for n in range(4)])
+        len(mine)
+        theirs.delete([3])
+        theirs.compact()
+        where = {"$and": [{"n": {"$nin": iter([0]), "$not": {"$in": iter([1])}}}]}
+        found = mine.search(QUERIES[0], where=where, select=iter(["n"]))
+    assert [hit.attributes for hit in found] == [{"n": 2}]
+    stats = found.stats
+    assert (stats.shards, stats.cold_shards) == (1, 1)
+    assert (stats.documents_scored, stats.documents_rescored) == (1, 1)
