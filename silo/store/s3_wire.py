@@ -134,6 +134,11 @@ class Wire:
                 connection.close()
 
     def close(self) -> None:
+        # urllib3 leaves sockets open until their pool is collected, and signed requests hold it.
+        pools = self._session._manager.pools
+        for key in pools.keys():  # noqa: SIM118 (it refuses iteration)
+            if pool := pools.get(key):
+                pool.close()
         self._session.close()
 
 

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
 import numpy as np
+import psutil
 import pytest
 from werkzeug.serving import make_ssl_devcert
 
@@ -132,6 +133,17 @@ def test_connections_are_reused(store, link):
         store.folders(Meter())
     traffic = link.take()
     assert (traffic.requests, traffic.connections) == (8, 0)
+
+
+def test_closing_hangs_up(store, link):
+    def sockets():
+        port = int(link.endpoint.rpartition(":")[2])
+        return sum(each.raddr[1:] == (port,) for each in psutil.Process().net_connections())
+
+    read(store, "a/b", [0, 900_000], [10, 10], Meter())
+    assert sockets()
+    store.close()
+    assert not sockets()
 
 
 def test_an_open_tls_connection_carries_the_same_signed_request(tmp_path, monkeypatch):
