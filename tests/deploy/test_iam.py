@@ -12,7 +12,7 @@ import pytest
 
 import silo
 from silo.local_s3 import BUCKET
-from silo.store import s3, s3_client
+from silo.store import s3, s3_wire
 from tests.bulk.files import DIM, vectors_of, write
 
 POLICIES = Path(__file__).parents[2] / "deploy/iam"
@@ -48,13 +48,13 @@ def assert_exact(granted, needed):
 
 
 def test_policies_match_the_requests(s3_place, tmp_path, monkeypatch):
-    prefix, needed, send = s3_place["uri"].rpartition("/")[2], set(), s3_client._Session.send
+    prefix, needed, send = s3_place["uri"].rpartition("/")[2], set(), s3_wire.Wire.send
 
     def watch(session, request):
         needed.update(needs(request))
         return send(session, request)
 
-    monkeypatch.setattr(s3_client._Session, "send", watch)
+    monkeypatch.setattr(s3_wire.Wire, "send", watch)
     client = boto3.client("s3", endpoint_url=s3_place["endpoint_url"])
     body = write(tmp_path / "a.npz", range(5)).read_bytes()
     client.put_object(Bucket=BUCKET, Key=f"{prefix}-in/files/a.npz", Body=body)
