@@ -122,7 +122,11 @@ class Reader:
     def will_hydrate(self, parts: Sequence[Part], rows: int) -> list[Part]:
         """Remote parts whose bits fit in RAM, and are too few to read by range for so many rows."""
         size = sum(part.shard.bits.size for part in parts)
-        if not (self.store.remote and is_small_for(size, rows) and self.memory.has_room(size)):
+        if not (self.store.remote and is_small_for(size, rows)):
+            return []
+        # Heads and indexes would evict bits that left them no room, before those were used.
+        beside = [span for part in parts for span in (part.shard.head, part.shard.index) if span]
+        if not self.memory.has_room(size + sum(span.size for span in beside)):
             return []
         return [part for part in parts if not self.tiers.is_local(bits_of(part))]
 

@@ -8,6 +8,7 @@ import silo
 from bench.proxy import proxy
 from silo.cache import promoter, tiers
 from silo.local_s3 import BUCKET
+from silo.meter import Meter
 from silo.threads import spread
 from tests.topics import DIM, topical
 
@@ -156,3 +157,12 @@ def test_a_search_that_starts_again_keeps_its_arguments_and_reports_one_version(
     stats = found.stats
     assert (stats.shards, stats.cold_shards) == (1, 1)
     assert (stats.documents_scored, stats.documents_rescored) == (1, 1)
+
+
+def test_bits_are_not_fetched_early_where_the_index_would_evict_them(remote):
+    place, _, stored = remote
+    with silo.connect(**place, disk=0, memory=stored["bits"] + stored["index"] // 2) as db:
+        catalog = db.open("c")._connection.catalog("c")
+        parts = catalog.snapshot(Meter()).view(Meter()).parts
+        assert catalog.reader.will_hydrate(parts, 100) == []
+        assert catalog.reader.will_hydrate(parts[:1], 100) == [parts[0]]
