@@ -5,6 +5,8 @@
 `bench.sizes` describes the collections, and can build them ahead of this run.
 """
 
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from bench import engines, scratch, sizes
 from bench.corpus import keep
 from bench.report import Report, plot, target
-from bench.timing import each, race
+from bench.timing import each_in_turn, race
 
 NAMES = [*sizes.REAL, "spliced-1", "spliced-10", "spliced-100"]
 TENFOLD = [("medquad-tenth", "medquad"), ("spliced-1", "spliced-10"), ("spliced-10", "spliced-100")]
@@ -21,16 +23,21 @@ _SCAN_TOKENS = 5e8
 """Full scans stop after about this many tokens in all."""
 
 
-def _growth(stored):
-    with scratch.connected(stored.uri) as db:
-        collection = db.open(scratch.NAME)
-        collection.warm()
-        info = collection.info()
-        tokens, size = info["vectors"], info["bytes"]
-        results, ms = each(collection.search, stored.queries)
-        scanned = stored.queries[: max(5, int(_SCAN_TOKENS / tokens))]
-        _, scan_ms = each(collection.search, scanned, 2, exact=True)
-        held = db._connection.reader.memory.used
+def _growth(collections):
+    with ExitStack() as stack:
+        searches, warm = {}, {}
+        for stored in collections:
+            warm[stored] = one = stack.enter_context(scratch.warmed(stored.uri))
+            scanned = stored.queries[: max(5, int(_SCAN_TOKENS / one.info()["vectors"]))]
+            searches[stored] = one.search, stored.queries
+            searches[stored, "scan"] = partial(one.search, exact=True), scanned
+        runs = each_in_turn(searches)
+        return {s.name: _row(s, one, *runs[s], runs[s, "scan"][1]) for s, one in warm.items()}
+
+
+def _row(stored, collection, results, ms, scan_ms):
+    info, held = collection.info(), collection._connection.reader.memory.used
+    tokens, size = info["vectors"], info["bytes"]
     found = [result.ids for result in results]
     return {
         "Collection": stored.name,
@@ -66,11 +73,16 @@ def _batches(stored):
 
 def _filters(stored):
     with scratch.warmed(stored.uri) as collection:
-        _, unfiltered = each(collection.search, stored.queries)
-        for share in SHARES:
-            below = round(share * sizes.BUCKETS)
-            where, rows = {"bucket": {"$lt": below}}, np.flatnonzero(stored.buckets < below)
-            results, ms = each(collection.search, stored.queries, where=where)
+        wheres = {share: {"bucket": {"$lt": round(share * sizes.BUCKETS)}} for share in SHARES}
+        runs = each_in_turn(
+            {
+                share: (partial(collection.search, where=wheres.get(share)), stored.queries)
+                for share in [None, *SHARES]
+            }
+        )
+        for share, where in wheres.items():
+            (results, ms), unfiltered = runs[share], runs[None][1]
+            rows = np.flatnonzero(stored.buckets < where["bucket"]["$lt"])
             exact = collection.search_batch(stored.queries, where=where, exact=True)
             pairs = zip(results, exact, strict=True)
             shares = [len({*got.ids} & {*all_.ids}) / len(all_) for got, all_ in pairs if all_]
@@ -132,12 +144,12 @@ def main():
 
     report = Report("growth")
     stored = [sizes.Stored(name, args.data, args.work, args.rebuild) for name in args.only]
-    rows = {one.name: _growth(one) for one in stored}
+    rows = _growth(stored)
     report.table(
         "sizes",
         rows.values(),
         f"Default settings, in a folder: medians of {sizes.QUERIES} queries, and of fewer for "
-        "large full scans. `long` collections join passages into documents of about 1,000 tokens.",
+        "large full scans. All take turns, ten times. `long` collections join passages into documents of about 1,000 tokens.",
     )
     _draw(rows.values(), args.plots)
     whole = [one for one in stored if one.name in ("scifact", "medquad")]

@@ -37,3 +37,19 @@ def each(search, queries, warm_ups=None, **options):
         search(query, **options)
     results, times = zip(*(timed(search, query, **options) for query in queries), strict=True)
     return results, median(times)
+
+
+def each_in_turn(searches, turns=10):
+    """`each`, for named pairs of a search and its queries, which take turns as in `race`."""
+    runs = {name: [] for name in searches}
+    for search, queries in searches.values():
+        for query in queries:
+            search(query)
+    for turn in range(turns):
+        for name, (search, queries) in searches.items():
+            own = queries[len(queries) * turn // turns : len(queries) * (turn + 1) // turns]
+            runs[name] += [timed(search, query) for query in own]
+    return {
+        name: ([result for result, _ in own], median(ms for _, ms in own))
+        for name, own in runs.items()
+    }

@@ -1,8 +1,9 @@
 """The shards of one manifest version, as a search sees them."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from pyroaring import BitMap
@@ -58,14 +59,14 @@ class View:
     parts: tuple[Part, ...]
 
     @cached_property
-    def _bases(self) -> Ints:
-        return np.array([part.base for part in self.parts], np.int64)
+    def _bases(self) -> list[int]:
+        return [part.base for part in self.parts]
 
     def split(self, positions: Ints) -> Iterator[tuple[Part, Ints, Ints]]:
         """Each part that holds some of the positions, its ascending rows, and their places."""
         order = positions.argsort()
         ascending = positions[order]
-        edges = [*ascending.searchsorted(self._bases).tolist(), len(order)]
+        edges = [*map(partial(bisect_left, ascending.data), self._bases), len(order)]
         for part, first, end in zip(self.parts, edges, edges[1:], strict=False):
             if first < end:
                 yield part, ascending[first:end] - part.base, order[first:end]

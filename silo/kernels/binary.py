@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from silo.arrays import Array, Bytes, Ints
-from silo.kernels.jit import inline, kernel
+from silo.kernels.jit import brief, inline, kernel
 from silo.kernels.simd import convert, lane_sum, load, maximum, prefetch, splat, store, where
 
 LOWEST = -32768
@@ -34,7 +34,7 @@ def _fill(tokens: Array, table: Array, lanes: int, zero: Any) -> None:
                 store(table, single + at, load(table, base + at, zero) + step)
 
 
-@kernel
+@brief
 def fill_table(tokens: Array, table: Array, lanes: int) -> None:
     """Fill `table`, laid out as [byte][value][lane], for at most `lanes` int8 tokens."""
     if lanes == 32:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from silo.arrays import Array, Ints, Mask
-from silo.kernels.jit import inline, kernel
+from silo.kernels.jit import brief, inline
 from silo.kernels.simd import greater, load, lowest_bit, splat
 
 POSITION_BITS = 36
@@ -29,7 +29,7 @@ def _collect(scores: Array, mask: Mask, floor: int, base: int, out: Ints) -> int
     return found
 
 
-@kernel
+@brief
 def leaders(scores: Array, mask: Mask, count: int, base: int) -> Ints:
     """The best `count` of the int32 scores, their ties and some more, packed but not sorted.
 
@@ -62,7 +62,7 @@ def leaders(scores: Array, mask: Mask, count: int, base: int) -> Ints:
         wanted *= 4
 
 
-@kernel
+@brief
 def front(packed: Ints, count: int) -> tuple[Ints, bool]:
     """The best `count` of a ranking, their ties and a few more, and whether they are in order.
 
@@ -99,7 +99,7 @@ def front(packed: Ints, count: int) -> tuple[Ints, bool]:
     return out, True
 
 
-@kernel
+@brief
 def depth_needed(cheap: Ints, dear: Array, bar: float, alarm: float, goal: float) -> int:
     """How far down a cheap ranking to give dear scores. `dear` has those of the first few.
 

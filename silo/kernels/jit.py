@@ -13,16 +13,21 @@ F = TypeVar("F", bound=Callable[..., Any])
 _SOURCES = xxhash.xxh32_hexdigest(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 )
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, nogil: bool = True) -> F:
     """A function that Python calls. Serial: Numba's own threads do not survive forks or Ray."""
     function.__qualname__ += f"_{_SOURCES}"
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function))
     except RuntimeError:  # No folder is writable.
-        return cast(F, numba.njit(**_OPTIONS)(function))
+        return cast(F, numba.njit(nogil=nogil, **_OPTIONS)(function))
+
+
+def brief(function: F) -> F:
+    """A kernel that keeps Python's lock, since waiting to get it back would outlast the work."""
+    return kernel(function, nogil=False)
 
 
 def inline(function: F, allocates: bool = False) -> F:

@@ -4,7 +4,7 @@ import numpy as np
 
 from silo.arrays import Array, Floats
 from silo.kernels.int8 import FINER
-from silo.kernels.jit import inline, kernel
+from silo.kernels.jit import brief, inline
 from silo.kernels.registers import REACH
 
 _LARGEST_SUM = 24_000
@@ -19,7 +19,7 @@ def _peak(tokens: Floats, row: int) -> float:
     return peak
 
 
-@kernel
+@brief
 def normalize(tokens: Floats) -> int:
     """Move the float64 rows that are not all zero to the front, at unit length.
 
@@ -46,7 +46,7 @@ def normalize(tokens: Floats) -> int:
     return kept
 
 
-@kernel
+@brief
 def for_bits(tokens: Floats, codes: Array) -> tuple[float, int, int, float]:
     """Write codes within ±127 on one scale, such that `binary`'s int16 lanes cannot overflow.
 
@@ -78,7 +78,7 @@ def for_bits(tokens: Floats, codes: Array) -> tuple[float, int, int, float]:
     return step, int(reach / step), total, np.sqrt(variance) / 2
 
 
-@kernel
+@brief
 def for_sketch(codes: Array, alike: float) -> tuple[Array, Array, Array]:
     """Add up tokens whose cosine is above `alike`, and round each sum to multiples of a weight.
 
@@ -120,7 +120,7 @@ def for_sketch(codes: Array, alike: float) -> tuple[Array, Array, Array]:
     return sums[:groups], weights, np.sqrt(members)
 
 
-@kernel
+@brief
 def for_records(tokens: Floats, fine: bool, lanes: Array, excess: Array, scales: Floats) -> None:
     """Fill the zeroed arguments of `int8.best_products`. `lanes` is its query, as int8."""
     step = 16 if fine else 32

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from silo.arrays import Array, Bytes, Ints
-from silo.kernels.jit import inline, kernel
+from silo.kernels.jit import brief, inline, kernel
 from silo.kernels.simd import (
     lane_max,
     load,
@@ -31,7 +31,7 @@ _HAS_BIT = np.array(
 )
 
 
-@kernel
+@brief
 def fill_tables(tokens: Array, weights: Array, tables: Bytes) -> int:
     """Fill `tables`, laid out as [token][group][value], with each token over its weight.
 

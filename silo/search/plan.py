@@ -81,7 +81,9 @@ class Plan:
             return False
         share = part.shard.tokens * part.live / part.shard.documents / max(1, self.view.tokens)
         tokens = part.shard.tokens * matches / part.shard.documents
-        return tokens > _SCAN_TOKENS * share and matches > 4 * self.shortlist * share
+        # Under a selective filter an index costs more, and its shortlist is longer.
+        most = _SCAN_TOKENS * (2 if 4 * matches < part.live else 1)
+        return tokens > most * share and matches > 4 * self.shortlist * share
 
     def probes(self, part: Part, matches: int) -> tuple[int, int]:
         """How many cells, and how many centroids, each query token takes in this shard."""
@@ -91,7 +93,7 @@ class Plan:
             96 * (max(1, self.view.tokens) / 1.2e6) ** 0.5 * tokens / max(1, self.view.tokens)
         )
         # Where few documents match, or many are wanted, the last of them lie further out.
-        depth = (part.shard.documents / matches * max(10, self.finalists) / 10) ** 0.3
+        depth = (part.shard.documents / matches) ** 0.1 * (max(10, self.finalists) / 10) ** 0.3
         # A short query has fewer tokens to make up for a miss, and each costs less.
         brevity = min(3, max(1, 16 / len(self.request.tokens)) ** 0.5)
         centroids *= depth * brevity * self.request.effort

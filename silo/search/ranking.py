@@ -4,6 +4,7 @@ The top 28 bits hold the negated score, and the low 36 the position, which break
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,7 +41,8 @@ def with_ties(ranking: Ints, count: int) -> int:
 
 def down_to(ranking: Ints, score: float) -> int:
     """How many have at least this score."""
-    return int(ranking.searchsorted(_POSITIONS - (math.ceil(score) << POSITION_BITS), "right"))
+    # Unlike `searchsorted`, this does not hand Python's lock to another query's thread.
+    return bisect_right(ranking.data, _POSITIONS - (math.ceil(score) << POSITION_BITS))
 
 
 def merge(rankings: Sequence[Ints], count: int) -> Ints:

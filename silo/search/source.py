@@ -29,7 +29,7 @@ _Gathering = Callable[[], tuple[Gathered, int]]
 
 _THREAD_BYTES = 1_000_000
 """Scoring this many bytes pays for waking a thread."""
-_JOB_BYTES = 100_000
+_JOB_BYTES = 400_000
 """Threads with smaller jobs spend more on taking turns at Python's lock than they save."""
 _INDEX_SAVING = 50
 """About how many times quicker a shard's index is than a scan."""
