@@ -149,7 +149,8 @@ def main():
         "sizes",
         rows.values(),
         f"Default settings, in a folder: medians of {sizes.QUERIES} queries, and of fewer for "
-        "large full scans. All take turns, ten times. `long` collections join passages into documents of about 1,000 tokens.",
+        "large full scans. All take turns, ten times. "
+        "`long` collections join passages into documents of about 1,000 tokens.",
     )
     _draw(rows.values(), args.plots)
     whole = [one for one in stored if one.name in ("scifact", "medquad")]

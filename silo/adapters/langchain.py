@@ -10,6 +10,7 @@ from silo.client.collection import Collection, Select, Where
 from silo.errors import InvalidInputError
 from silo.inputs.attributes import TEXT
 from silo.inputs.ids import listed
+from silo.search.options import lasting_filter
 from silo.search.results import Hit
 
 with needing("langchain-core"):
@@ -40,6 +41,9 @@ class SiloRetriever(BaseRetriever):
     def __init__(self, **fields: Any) -> None:
         collection = check_collection(fields.get("collection"))
         super().__init__(**fields)
+        self.where = lasting_filter(self.where)
+        if "where" in self.search_kwargs:
+            self.search_kwargs["where"] = lasting_filter(self.search_kwargs["where"])
         if self.encoder is None and collection.model is None:
             raise InvalidInputError(
                 f"The collection {collection.name!r} has no model to encode questions with. Pass "

@@ -10,6 +10,7 @@ from silo.client.collection import Collection, Where
 from silo.errors import InvalidInputError, NotFoundError
 from silo.inputs.ids import Id, check_ids, listed
 from silo.inputs.vectors import query_list
+from silo.search.options import lasting_filter
 
 with needing("pylate"):
     from pylate.indexes.base import Base
@@ -30,7 +31,8 @@ class SiloIndex(Base):  # type: ignore[misc]
     is_end_to_end_index = True
 
     def __init__(self, collection: Collection, *, where: Where = None, **options: Any) -> None:
-        self.collection, self.where, self.options = check_collection(collection), where, options
+        self.collection, self.options = check_collection(collection), options
+        self.where = lasting_filter(where)
 
     def add_documents(
         self,

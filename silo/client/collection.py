@@ -18,7 +18,7 @@ from silo.inputs.ids import check_ids
 from silo.inputs.vectors import query_list
 from silo.meter import Meter
 from silo.search.coordinator import Coordinator
-from silo.search.options import Options
+from silo.search.options import Options, lasting_filter, lasting_select
 from silo.search.results import Document, Match, SearchResult
 from silo.text.highlights import Highlight, highlights
 from silo.write import upkeep, vacuum, writer
@@ -130,7 +130,7 @@ class Collection:
                 "drop the collection."
             )
         catalog, ids = self._connection.catalog(self.name), None if ids is None else check_ids(ids)
-        snapshot, count = writer.delete(catalog, ids, where, Meter())
+        snapshot, count = writer.delete(catalog, ids, lasting_filter(where), Meter())
         if count:
             self._written(catalog, snapshot)
         return count
@@ -218,9 +218,11 @@ class Collection:
     def get(self, ids: Any, *, select: Select = "*") -> list[Document]:
         """Documents in the order asked. Unknown ids are left out."""
         ids = check_ids(ids)
-        return self._read(lambda at, meter: lookups.get(at, ids, select, meter))
+        names = lasting_select(select)
+        return self._read(lambda at, meter: lookups.get(at, ids, names, meter))
 
     def count(self, where: Where = None) -> int:
+        where = lasting_filter(where)
         return self._read(lambda at, meter: lookups.count(at, where, meter))
 
     def __len__(self) -> int:
@@ -235,6 +237,7 @@ class Collection:
         """One version's documents as Arrow record batches, in no promised order."""
         vectors = limits.flag("vectors", vectors)
         catalog = self._connection.catalog(self.name)
+        where, select = lasting_filter(where), lasting_select(select)
         batches = self._read(lambda at, meter: scans.scan(at, where, select, vectors, meter))
         return scans.watched(batches, catalog)
 

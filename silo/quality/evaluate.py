@@ -15,6 +15,7 @@ from silo.inputs.ids import Id, IdKind, kind_of
 from silo.quality import runs
 from silo.quality.judgments import Judgments
 from silo.quality.sources import encoded_questions, read_queries
+from silo.search.options import lasting_filter
 from silo.search.results import SearchResult
 
 
@@ -59,6 +60,7 @@ def evaluate(
     first. `against_exact=False` saves a full scan for each query. `progress` gets (done, total).
     A collection with a model also takes a file of questions, or a mapping from ids to them.
     """
+    options["where"] = lasting_filter(options.get("where"))
     if not isinstance(collection, Collection):
         raise InvalidInputError(
             f"evaluate needs a collection from Database.open, not {limits.shown(collection)}."

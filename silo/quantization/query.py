@@ -12,7 +12,7 @@ from silo.quantization.codec import Codec, record_size, width
 
 LANES = 32
 _KEPT_TABLE_BYTES = 16 << 20
-_ALIKE = 0.8
+_ALIKE = 0.85
 """The cosine above which two query tokens nearly always choose the same document token."""
 
 

@@ -86,7 +86,7 @@ def test_langchain_embeddings(db):
 @pytest.mark.parametrize("wrap", [lambda own: own, lambda own: {"search_kwargs": own}])
 def test_a_call_can_narrow_the_filter_but_not_widen_it(facts, wrap):
     retriever = SiloRetriever(
-        collection=facts, encoder=encode, **wrap({"where": {"n": {"$lt": 2}}})
+        collection=facts, encoder=encode, **wrap({"where": {"n": {"$in": iter([0, 1])}}})
     )
     assert ids_of(retriever.invoke("tides", where={"n": {"$gt": 0}})) == [1]
     for nothing in (None, {}):

@@ -199,3 +199,11 @@ def test_a_failure_at_each_store_call_leaves_the_old_state_or_the_new(folder, na
                 assert state(work) == new
                 assert sorted(path.name for path in work.glob("c/data/*")) == c.verify().objects
     assert trial >= 10
+
+
+def test_a_delete_that_loses_a_race_reads_its_generators_once(db, rival):
+    collection = db.create("c", DIM)
+    collection.upsert(range(10), vectors(10))
+    with overtaken(db, lambda: rival.open("c").upsert([10], vectors(1))):
+        assert collection.delete(where={"id": {"$nin": iter(range(9))}}) == 2
+    assert len(collection) == 9
