@@ -204,6 +204,6 @@ def test_a_failure_at_each_store_call_leaves_the_old_state_or_the_new(folder, na
 def test_a_delete_that_loses_a_race_reads_its_generators_once(db, rival):
     collection = db.create("c", DIM)
     collection.upsert(range(10), vectors(10))
-    with overtaken(db, lambda: rival.open("c").upsert([10], vectors(1))):
+    with overtaken(collection, lambda: rival.open("c").upsert([10], vectors(1))):
         assert collection.delete(where={"id": {"$nin": iter(range(9))}}) == 2
     assert len(collection) == 9
