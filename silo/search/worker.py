@@ -1,5 +1,6 @@
 """What the coordinator asks of workers, and the worker that runs in this process."""
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -10,6 +11,14 @@ from silo.search import stages
 from silo.search.plan import Plan, Request, Trace
 from silo.search.source import LocalSource
 from silo.threads import spread
+
+_SMALL_SHARD_BYTES = 100_000
+
+
+def _is_mostly_python(view: View) -> bool:
+    """Queries over many small shards would only take turns at Python's lock."""
+    size = sum(part.shard.bits.size for part in view.parts) if len(view.parts) > 8 else math.inf
+    return size < _SMALL_SHARD_BYTES * len(view.parts)
 
 
 class Workers(Protocol):
@@ -40,13 +49,14 @@ class Worker:
         self, view: View, requests: Sequence[Request], traces: Sequence[Trace]
     ) -> list[stages.Answer]:
         # Whole queries divide better than their stages do.
-        each = max(1, self.threads // len(requests)) if requests else 1
+        lanes = 1 if _is_mostly_python(view) else max(1, min(self.threads, len(requests)))
+        each = self.threads // lanes
 
         def one(at: int) -> stages.Answer:
             plan = Plan(view, requests[at])
             return stages.answer(plan, LocalSource(self.reader, plan, traces[at], each))
 
-        return spread(one, range(len(requests)), self.threads)
+        return spread(one, range(len(requests)), lanes)
 
     def warm(self, view: View, copies: bool, meter: Meter) -> None:
         self.reader.warm(view.parts, copies, meter)
