@@ -78,11 +78,24 @@ def _actors(names: Iterable[str]) -> dict[str, Any]:
     return found
 
 
-def _kill(names: Iterable[str]) -> None:
+def _kill(names: Iterable[str]) -> list[Any]:
+    """Returns the actors, which may go on answering for a moment."""
     import ray
 
-    for actor in _actors(names).values():
+    actors = list(_actors(names).values())
+    for actor in actors:
         ray.kill(actor)
+    return actors
+
+
+def _await_ends(actors: list[Any]) -> None:
+    import ray
+
+    give_up = time.monotonic() + _STATUS_SECONDS
+    for actor in actors:
+        with suppress(ray.exceptions.RayError):
+            while (left := give_up - time.monotonic()) > 0:
+                ray.get(actor.status.remote(), timeout=left)
 
 
 def _check_release(record: _Record) -> None:
@@ -285,5 +298,5 @@ def stop(address: str) -> int:
 
         names = _read().names
         _internal_kv_del(_ROSTER_KEY, namespace=NAMESPACE)
-        _kill(names)
+        _await_ends(_kill(names))
         return len(names)
