@@ -49,7 +49,8 @@ class Worker:
         self, view: View, requests: Sequence[Request], traces: Sequence[Trace]
     ) -> list[stages.Answer]:
         # Whole queries divide better than their stages do.
-        lanes = 1 if _is_mostly_python(view) else max(1, min(self.threads, len(requests)))
+        side_by_side = len(requests) > 1 and not _is_mostly_python(view)
+        lanes = min(self.threads, len(requests)) if side_by_side else 1
         each = self.threads // lanes
 
         def one(at: int) -> stages.Answer:
