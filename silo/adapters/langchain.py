@@ -9,8 +9,7 @@ from silo.adapters.common import all_of, check_collection, needing
 from silo.client.collection import Collection, Select, Where
 from silo.errors import InvalidInputError
 from silo.inputs.attributes import TEXT
-from silo.inputs.ids import listed
-from silo.search.options import lasting_filter
+from silo.search.options import lasting_filter, lasting_select
 from silo.search.results import Hit
 
 with needing("langchain-core"):
@@ -71,8 +70,7 @@ class SiloRetriever(BaseRetriever):
     def _options(self, given: dict[str, Any]) -> dict[str, Any]:
         options = {"k": self.k, "select": self.select} | self.search_kwargs | given
         options.pop("verbose", None)  # LangChain's own, which it passes on.
-        select = options["select"]
-        names = [select] if isinstance(select, str) else listed("select", select or [])
+        names = lasting_select(options["select"])
         where = all_of(self.where, self.search_kwargs.get("where"), given.get("where"))
         return options | {"select": [self.text_attribute, *names], "where": where}
 
